@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+project(tfkiln VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+# Designated initialisers leave defaulted fields out on purpose.
+add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers)
+
+find_package(fmt REQUIRED)
+
+# A folder of src/ as a static library: all its .cpp files, linked to the libraries named.
+function(tfkiln_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  add_library(tfkiln_${name} STATIC ${sources})
+  target_include_directories(tfkiln_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(tfkiln_${name} PUBLIC ${ARGN})
+endfunction()
+
+add_subdirectory(src/base)
+
+add_subdirectory(src/plan)
+
+add_subdirectory(src/cuda)
+
+enable_testing()
+add_subdirectory(tests)

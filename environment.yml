@@ -1,0 +1,30 @@
+# Toolchain and C++ libraries. `./dev` installs these; Python packages are in requirements.txt.
+name: tfkiln
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - pip
+  - uv
+  - gxx=14
+  - sysroot_linux-64=2.28
+  - cmake
+  - ninja
+  - ccache
+  - clang-format=22
+  - clang-tools=22
+  - onednn=3.13
+  - libprotobuf=6.33
+  - libhwy=1.4
+  - fmt
+  - cli11
+  - nlohmann_json
+  - libzip
+  - libcrc32c
+  - xxhash
+  - indicators
+  - dlpack
+  - gtest
+  - gmock
+  - nanobind
+  - zstd

@@ -1,0 +1,1 @@
+tfkiln_layer(base fmt::fmt)

@@ -1,0 +1,1 @@
+tfkiln_layer(cuda tfkiln_plan)

@@ -1,0 +1,1 @@
+tfkiln_layer(plan tfkiln_base)

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "tfkiln/precision.h"
+
+// What an engine needs from a device.
+
+namespace tfkiln::plan {
+
+/// The dense elements of one input or output, in the graph's dtype and shape.
+struct Binding {
+  void* data = nullptr;
+  bool on_device = false;
+};
+
+struct Call {
+  std::span<const Binding> inputs, outputs;
+  /// A CUDA stream of the caller's. With one, and every binding on the device, the work is only enqueued
+  /// there; otherwise the call returns when the outputs are complete.
+  std::optional<void*> stream;
+};
+
+/// One row of `tfkiln bench --profile`.
+struct KernelProfile {
+  /// The TensorFlow node that the kernel is named after.
+  std::string origin;
+  /// The implementation and its tuning.
+  std::string kernel;
+  double microseconds = 0;
+  double flops = 0;
+  double bytes = 0;
+};
+
+/// A graph compiled for one device. Any number of threads may run it at once.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  virtual void run(const Call& call) const = 0;
+  /// Runs repeatedly and times each kernel.
+  virtual std::vector<KernelProfile> profile(const Call& call) const = 0;
+  /// Device memory held for weights, activations and scratch.
+  virtual std::size_t memory_bytes() const = 0;
+};
+
+/// Kernel choices and compiled code, which an engine file keeps so that loading compiles and tunes nothing.
+/// Keys are self-describing: entries made for another device or release are simply never looked up.
+using Records = std::map<std::string, std::string>;
+
+struct BackendOptions {
+  Precision precision = Precision::fp32;
+  /// CPU threads; 0 for all that the process may use.
+  int threads = 0;
+  Records records;
+  /// Called during a long compile, from the compiling thread.
+  std::function<void(std::string_view phase, std::size_t done, std::size_t total)> progress;
+};
+
+/// Thread-safe. Executables may outlive it, and share the weights that they have in common.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// "cpu (2 threads)" or "cuda:0 (NVIDIA H100 80GB HBM3)".
+  virtual std::string name() const = 0;
+  /// Takes a simplified graph.
+  virtual std::unique_ptr<Executable> compile(ir::Graph graph) = 0;
+  /// The records that the graphs compiled so far have used.
+  virtual Records records() const { return {}; }
+
+  /// The CUDA ordinal, for a backend with memory of its own.
+  virtual std::optional<int> gpu() const { return std::nullopt; }
+  /// Memory for bindings that are `on_device`. It is allocated and, when the last owner lets go, freed in the
+  /// order of `stream`. Only for a backend with a gpu().
+  virtual std::shared_ptr<void> allocate(std::size_t bytes, void* stream);
+  /// Copies between host and device memory, either way, after the work on `stream`, and waits.
+  virtual void copy(Binding to, Binding from, std::size_t bytes, void* stream);
+  /// Waits for the work on `stream`, and throws what enqueued runs have failed with.
+  virtual void synchronize(void* /*stream*/) {}
+};
+
+}  // namespace tfkiln::plan
