@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plan/backend.h"
+#include "tf/graph.h"
+
+namespace tfkiln::runtime {
+
+/// A dense tensor whose elements lie in host memory or, if `on_device`, in the backend's. To lend memory,
+/// wrap it in a shared_ptr that owns nothing. Strings are always on the host.
+struct Array {
+  Tensor tensor;
+  bool on_device = false;
+};
+
+struct RunOptions {
+  /// As in plan::Call. A plan with several stages waits for the stream wherever the host needs a value.
+  std::optional<void*> stream;
+  /// Where to allocate the numeric outputs that the caller does not provide.
+  bool outputs_on_device = false;
+};
+
+struct RunnerOptions {
+  /// How many sets of input shapes keep their plans. The least recently used goes first.
+  std::size_t max_plans = 32;
+};
+
+/// What is cached for one set of input types.
+struct PlanSummary {
+  std::vector<ir::Type> inputs;
+  /// Of the latest path that was planned to its end; empty if there is none.
+  std::vector<ir::Type> outputs;
+  /// Compiled graphs and calls of host code along that path.
+  std::size_t stages = 0, host_calls = 0;
+};
+
+/// Runs a frozen graph on one backend, planning for each new set of input shapes. Thread-safe; calls wait for
+/// each other only while planning, or if the model writes state.
+///
+/// Inputs are in the order of FrozenGraph::feeds, and outputs in that of its fetches. An input has its feed's
+/// dtype, or is float16 for float32; anything else, or a shape that the feed rules out, is an InputError.
+class Runner {
+ public:
+  /// Runs the initializers. Throws an UnsupportedError that lists every node that cannot run.
+  Runner(std::shared_ptr<const tf::FrozenGraph> graph, std::shared_ptr<plan::Backend> backend,
+         RunnerOptions options = {});
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  ~Runner();
+
+  /// An output that holds an array is written in place, and must have the result's dtype and shape. The
+  /// others are allocated. A run that fails leaves the variables as they were.
+  void run(std::span<const Array> inputs, std::span<std::optional<Array>> outputs,
+           const RunOptions& options = {}) const;
+  std::vector<Tensor> run(std::span<const Tensor> inputs) const;
+
+  /// Compiles what can be known without data: all of the plan, or up to the first value that it depends on.
+  void prepare(std::span<const ir::Type> inputs) const;
+  /// Compiles all that these inputs need. The model's state does not change.
+  void prepare(std::span<const Array> inputs) const;
+
+  /// Most recently used first.
+  std::vector<PlanSummary> plans() const;
+  /// The kernels of every stage, and a row for each host call, in order. The model's state does not change.
+  std::vector<plan::KernelProfile> profile(std::span<const Array> inputs) const;
+  /// The sum of Executable::memory_bytes over all that is cached.
+  std::size_t memory_bytes() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace tfkiln::runtime
