@@ -25,6 +25,7 @@ endfunction()
 
 add_subdirectory(src/base)
 
+add_subdirectory(src/passes)
 add_subdirectory(src/plan)
 
 add_subdirectory(src/cuda)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "ir/graph.h"
@@ -71,6 +72,7 @@ struct Group {
   std::vector<Program> sources;
   Program program;
   std::int64_t rows = 0, columns = 0;
+  /// Has the size and dtype of the result, but may be a Reshape of it.
   ir::NodeId output = -1;
 
   /// Every buffer that the group reads, once each, in order of first use.
@@ -85,5 +87,8 @@ struct FusedGraph {
 };
 
 FusedGraph fuse(ir::Graph graph);
+
+/// One line for each group, for tests and debugging.
+std::string to_text(const FusedGraph& fused);
 
 }  // namespace tfkiln::passes

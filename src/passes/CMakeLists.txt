@@ -1,0 +1,1 @@
+tfkiln_layer(passes tfkiln_base tfkiln_ir)
