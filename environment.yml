@@ -13,6 +13,8 @@ dependencies:
   - ccache
   - clang-format=22
   - clang-tools=22
+  - clang-22  # The built-in headers that clang-tidy needs.
+  - patchelf
   - onednn=3.13
   - libprotobuf=6.33
   - libhwy=1.4
