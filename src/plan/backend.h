@@ -11,6 +11,7 @@
 
 #include "ir/graph.h"
 #include "tfkiln/precision.h"
+#include "tfkiln/run.h"
 
 // What an engine needs from a device.
 
@@ -29,16 +30,7 @@ struct Call {
   std::optional<void*> stream;
 };
 
-/// One row of `tfkiln bench --profile`.
-struct KernelProfile {
-  /// The TensorFlow node that the kernel is named after.
-  std::string origin;
-  /// The implementation and its tuning.
-  std::string kernel;
-  double microseconds = 0;
-  double flops = 0;
-  double bytes = 0;
-};
+using tfkiln::KernelProfile;
 
 /// A graph compiled for one device. Any number of threads may run it at once.
 class Executable {

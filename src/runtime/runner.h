@@ -12,19 +12,8 @@
 
 namespace tfkiln::runtime {
 
-/// A dense tensor whose elements lie in host memory or, if `on_device`, in the backend's. To lend memory,
-/// wrap it in a shared_ptr that owns nothing. Strings are always on the host.
-struct Array {
-  Tensor tensor;
-  bool on_device = false;
-};
-
-struct RunOptions {
-  /// As in plan::Call. A plan with several stages waits for the stream wherever the host needs a value.
-  std::optional<void*> stream;
-  /// Where to allocate the numeric outputs that the caller does not provide.
-  bool outputs_on_device = false;
-};
+using tfkiln::Array;
+using tfkiln::RunOptions;
 
 struct RunnerOptions {
   /// How many sets of input shapes keep their plans. The least recently used goes first.
