@@ -1,0 +1,210 @@
+#include "ir/builder.h"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <unordered_map>
+
+#include "base/text.h"
+#include "ir/algebra.h"
+#include "ir/evaluate.h"
+#include "ir/fields.h"
+#include "ir/verify.h"
+
+namespace tfkiln::ir {
+namespace {
+
+/// A known node is folded if it has at most this many elements, or `max_growth` times its constant operands'.
+constexpr std::int64_t always_folded = 1 << 16;
+constexpr std::int64_t max_growth = 4;
+/// Larger constants are merged only if they share their elements.
+constexpr std::size_t max_compared_bytes = 4096;
+
+template <class Field>
+void append(std::string& key, const Field& field) {
+  if constexpr (requires { field.size(); }) {
+    append(key, field.size());
+    for (const auto& item : field) append(key, item);
+  } else {
+    key.append(static_cast<const char*>(static_cast<const void*>(&field)), sizeof(Field));
+  }
+}
+
+/// Equal for two nodes only if they have the same value.
+std::string identity_of(const Node& node) {
+  std::string key;
+  append(key, node.operation.index());
+  append(key, node.operands);
+  append(key, node.type.dtype);
+  append(key, node.type.shape);
+  for_each_field(node.operation, [&](std::string_view /*name*/, const auto& field) { append(key, field); });
+  if (const auto* map = node.as<Map>()) append(key, map->op);
+  if (const auto* input = node.as<Input>()) append(key, input->position);
+  if (const auto* constant = node.as<Constant>()) {
+    const Tensor& value = constant->value;
+    if (value.byte_size() > max_compared_bytes) {
+      append(key, value.data());
+    } else if (value.size() > 0) {
+      key.append(static_cast<const char*>(value.data()), value.byte_size());
+    }
+  }
+  return key;
+}
+
+bool should_fold(const Node& node, std::span<const Value> operands) {
+  if (node.is<Broadcast>() || !std::ranges::all_of(operands, &Value::is_known)) return false;
+  std::int64_t stored = 0;
+  for (const Value operand : operands) {
+    if (operand.size() == 0) return true;
+    if (operand.constant() != nullptr) stored += operand.size();
+  }
+  return node.type.size() <= std::max(always_folded, max_growth * stored);
+}
+
+}  // namespace
+
+struct Builder::State {
+  /// A deque, so that references to nodes last.
+  std::deque<Node> nodes;
+  std::vector<bool> known;
+  std::vector<NodeId> inputs;
+  std::unordered_map<std::string, NodeId> ids;
+  std::string origin;
+
+  NodeId add(Node node) {
+    const auto [entry, is_new] = ids.emplace(identity_of(node), static_cast<NodeId>(nodes.size()));
+    if (is_new) {
+      known.push_back(!node.is<Input>() &&
+                      std::ranges::all_of(node.operands, [&](NodeId id) { return known[id]; }));
+      node.origin = origin;
+      nodes.push_back(std::move(node));
+    }
+    return entry->second;
+  }
+
+  /// The graph of these inputs and of what the outputs need.
+  Graph extract(const std::vector<NodeId>& kept_inputs, const std::vector<NodeId>& outputs) const {
+    std::map<NodeId, NodeId> renumbered;
+    std::vector<NodeId> pending = outputs;
+    pending.insert(pending.end(), kept_inputs.begin(), kept_inputs.end());
+    while (!pending.empty()) {
+      const NodeId id = pending.back();
+      pending.pop_back();
+      const std::vector<NodeId>& operands = nodes[id].operands;
+      if (renumbered.emplace(id, -1).second) pending.insert(pending.end(), operands.begin(), operands.end());
+    }
+    const auto renumber = [&](std::vector<NodeId>& list) {
+      for (NodeId& id : list) id = renumbered[id];
+    };
+    Graph graph{.inputs = kept_inputs, .outputs = outputs};
+    for (auto& [id, position] : renumbered) {
+      position = static_cast<NodeId>(graph.nodes.size());
+      renumber(graph.nodes.emplace_back(nodes[id]).operands);
+    }
+    renumber(graph.inputs);
+    renumber(graph.outputs);
+    return graph;
+  }
+};
+
+const Node& Value::node() const { return (*builder_)[id_]; }
+
+std::int64_t Value::extent(std::int64_t axis) const {
+  if (axis < -rank() || axis >= rank())
+    fail<InputError>("a tensor of shape {} has no axis {}", tfkiln::to_string(shape()), axis);
+  return shape()[axis < 0 ? axis + rank() : axis];
+}
+
+const Tensor* Value::constant() const {
+  const auto* constant = node().as<Constant>();
+  return constant != nullptr ? &constant->value : nullptr;
+}
+
+bool Value::is_known() const { return builder_->state_->known[id_]; }
+
+Tensor Value::tensor() const {
+  if (const Tensor* value = constant()) return *value;
+  if (!is_known()) fail("the value of %{} depends on an input", id_);
+  return evaluate(builder_->state_->extract({}, {id_}), {}).front();
+}
+
+std::optional<double> Value::splat() const {
+  if (node().is<Broadcast>()) return operand(0).splat();
+  if (constant() == nullptr || size() != 1) return std::nullopt;
+  return cast(*constant(), DType::float64).values<double>().front();
+}
+
+Builder::Builder() : state_(std::make_unique<State>()) {}
+Builder::~Builder() = default;
+
+void Builder::set_origin(std::string origin) { state_->origin = std::move(origin); }
+
+const Node& Builder::operator[](NodeId id) const { return state_->nodes[id]; }
+
+NodeId Builder::size() const { return static_cast<NodeId>(state_->nodes.size()); }
+
+Value Builder::input(Type type) {
+  Node node{.operation = Input{static_cast<int>(state_->inputs.size())}, .type = std::move(type)};
+  infer(node.operation, {}, node.type);
+  return {*this, state_->inputs.emplace_back(state_->add(std::move(node)))};
+}
+
+Value Builder::constant(Tensor value) { return make(Constant{std::move(value)}, {}, {}); }
+
+Value Builder::scalar(DType dtype, Number value) {
+  return constant(cast(value.integer ? Tensor::copy_of(DType::int64, {}, &*value.integer)
+                                     : Tensor::copy_of(DType::float64, {}, &value.real),
+                       dtype));
+}
+
+Value Builder::full(DType dtype, const Shape& shape, Number value) {
+  return broadcast(scalar(dtype, value), shape);
+}
+
+Value Builder::integers(std::span<const std::int64_t> values, DType dtype) {
+  return constant(cast(Tensor::copy_of(DType::int64, {std::ssize(values)}, values.data()), dtype));
+}
+
+Value Builder::reals(std::span<const double> values, DType dtype) {
+  return constant(cast(Tensor::copy_of(DType::float64, {std::ssize(values)}, values.data()), dtype));
+}
+
+Value Builder::iota(DType dtype, std::int64_t count) { return make(Iota{}, {}, {dtype, {count}}); }
+
+Value Builder::make(Operation operation, std::span<const Value> operands, Type type) {
+  Node node{.operation = std::move(operation), .type = std::move(type)};
+  std::vector<const Type*> types;
+  for (const Value operand : operands) {
+    if (!operand || &operand.builder() != this) fail("an operand is not a value of this graph");
+    node.operands.push_back(operand.id());
+    types.push_back(&operand.type());
+  }
+  node.type = infer(node.operation, types, node.type);
+  if (node.is<Input>()) return input(node.type);
+  if (node.is<Constant>()) return {*this, state_->add(std::move(node))};
+  if (node.type.size() == 0) return constant(Tensor(node.type.dtype, node.type.shape));
+  if (const Value simpler = simpler_form(node.operation, operands, node.type)) return simpler;
+  if (!should_fold(node, operands)) return {*this, state_->add(std::move(node))};
+
+  // A loop that is unrolled asks for the same fold of its weights again and again.
+  std::string key = identity_of(node);
+  if (const auto folded = state_->ids.find(key); folded != state_->ids.end()) return {*this, folded->second};
+  std::vector<Tensor> values(operands.size());
+  std::ranges::transform(operands, values.begin(), &Value::tensor);
+  const Value result = constant(evaluate(node, values));
+  state_->ids.emplace(std::move(key), result.id());
+  return result;
+}
+
+Value Builder::emit(const Node& node, std::span<const Value> operands) {
+  set_origin(node.origin);
+  return make(node.operation, operands, node.type);
+}
+
+Graph Builder::finish(std::span<const Value> outputs) const {
+  std::vector<NodeId> ids(outputs.size());
+  std::ranges::transform(outputs, ids.begin(), &Value::id);
+  return state_->extract(state_->inputs, ids);
+}
+
+}  // namespace tfkiln::ir

@@ -1,0 +1,1 @@
+tfkiln_test(ir tfkiln_ir)
