@@ -128,8 +128,8 @@ Value cast(Value x, DType dtype);
 Value bitcast(Value x, DType dtype);
 
 Value operator-(Value x);
-/// Of booleans.
-Value operator!(Value x);
+/// Inverts booleans, or the bits of integers.
+Value operator~(Value x);
 Value operator+(const Argument& a, const Argument& b);
 Value operator-(const Argument& a, const Argument& b);
 Value operator*(const Argument& a, const Argument& b);

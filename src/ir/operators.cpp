@@ -70,7 +70,7 @@ Value cast(Value x, DType dtype) { return make(Map{ScalarOp::cast}, {x}, {dtype}
 Value bitcast(Value x, DType dtype) { return make(Map{ScalarOp::bitcast}, {x}, {dtype}); }
 
 Value operator-(Value x) { return map(ScalarOp::neg, x); }
-Value operator!(Value x) { return equal(x, 0); }
+Value operator~(Value x) { return x ^ -1; }
 Value operator+(const Argument& a, const Argument& b) { return map(ScalarOp::add, a, b); }
 Value operator-(const Argument& a, const Argument& b) { return map(ScalarOp::sub, a, b); }
 Value operator*(const Argument& a, const Argument& b) { return map(ScalarOp::mul, a, b); }
