@@ -10,9 +10,7 @@
 
 template <>
 struct fmt::formatter<tfkiln::DType> : formatter<string_view> {
-  auto format(tfkiln::DType dtype, format_context& context) const {
-    return formatter<string_view>::format(tfkiln::to_string(dtype), context);
-  }
+  format_context::iterator format(tfkiln::DType dtype, format_context& context) const;
 };
 
 namespace tfkiln {
