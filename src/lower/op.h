@@ -61,12 +61,8 @@ enum class Effect : std::uint8_t {
   stateful,
 };
 
-/// The stage of the plan that is being built; the walker implements it.
-///
-/// `known` and `host` may end the stage. They then unwind the lowering with an exception of the walker's own,
-/// and the lowering is run again from its start in the next stage, where the same calls, made in the same
-/// order, return their answers. So a lowering is deterministic, and changes no state before its last such
-/// call.
+/// The plan that is being built; the walker implements it. `known` and `host` first run, as a stage, the IR
+/// that their arguments need. Every value stays valid. A lowering must be deterministic.
 class Stage {
  public:
   virtual ~Stage() = default;
@@ -83,6 +79,9 @@ class Stage {
   /// The engine's object of this name, made on first use. It lasts across runs and plans.
   virtual std::shared_ptr<Object> shared(const std::string& name,
                                          const std::function<std::shared_ptr<Object>()>& make) = 0;
+  /// The contents of the model's asset that a filename operand names. Throws UnsupportedError for any other
+  /// file. The bytes last as long as the engine.
+  virtual std::string_view asset(std::string_view filename) = 0;
 };
 
 class DTypes {
