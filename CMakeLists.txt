@@ -33,3 +33,12 @@ add_subdirectory(src/cuda)
 
 enable_testing()
 add_subdirectory(tests)
+
+if(TARGET tfkiln_runtime AND TARGET tfkiln_cpu)
+  add_subdirectory(src/engine)
+  add_subdirectory(src/cli)
+  add_subdirectory(python)
+  # All that users get, without the tests.
+  add_custom_target(product DEPENDS tfkiln_cli tfkiln_python)
+  include(cmake/install.cmake)
+endif()

@@ -1,0 +1,148 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tfkiln/error.h"
+#include "tfkiln/precision.h"
+#include "tfkiln/run.h"
+#include "tfkiln/tensor.h"
+
+namespace tfkiln {
+
+/// "0.1.0".
+TFKILN_API std::string_view version();
+/// "fp16".
+TFKILN_API std::string_view to_string(Precision precision);
+/// Throws an InputError that lists the choices.
+TFKILN_API Precision parse_precision(std::string_view name);
+
+/// Values by a signature's keys or a GraphDef's tensor names, with or without ":0". The empty key stands for
+/// a model's only input.
+template <class Value>
+using Named = std::map<std::string, Value, std::less<>>;
+using Tensors = Named<Tensor>;
+using Arrays = Named<Array>;
+
+/// The sizes that one axis of an input takes: `8`, or `{1, 64}` with both ends included.
+struct Extent {
+  std::int64_t low, high;
+
+  Extent(std::int64_t exact) : Extent(exact, exact) {}
+  Extent(std::int64_t low, std::int64_t high) : low(low), high(high) {}
+};
+using Shapes = Named<std::vector<Extent>>;
+
+/// An input or output, as far as it is known.
+struct TensorSpec {
+  std::string key;
+  std::optional<DType> dtype;
+  /// Nothing if even the rank is unknown; an unknown extent is -1.
+  std::optional<Shape> shape;
+
+  /// Whether the dtype and every extent are known.
+  TFKILN_API bool is_exact() const;
+};
+
+/// The spec that `key` names, spelt as the keys of Named may be; null if there is none.
+TFKILN_API const TensorSpec* find_spec(std::span<const TensorSpec> specs, std::string_view key);
+
+/// Called from the thread that compiles, during a build and whenever a new shape is planned.
+using Progress = std::function<void(std::string_view phase, std::size_t done, std::size_t total)>;
+
+struct BuildOptions {
+  /// "cpu", "cuda", "cuda:N", "auto" (the first GPU where it works, else the CPU), or "reference": slow,
+  /// plain loops to check the others against.
+  std::string device = "auto";
+  Precision precision = Precision::fp32;
+  /// By default "serving_default", or else the only signature.
+  std::string signature;
+  /// By default those of the only meta graph, or else {"serve"}.
+  std::vector<std::string> tags;
+  /// By default the signature's outputs, or the tensors of a GraphDef that nothing reads.
+  std::vector<std::string> fetch;
+  /// Tensors of a GraphDef to feed, besides its placeholders and those named in `inputs` and `shape`.
+  std::vector<std::string> feed;
+  /// CPU threads; 0 for all that the process may use.
+  int threads = 0;
+  /// Samples and shapes to plan for now, as by Engine::prepare. Others are planned on first use.
+  std::vector<Tensors> inputs;
+  Shapes shape;
+  /// Given neither, whether to plan for the model's own input shapes if it fixes them all.
+  bool plan_ahead = true;
+  Progress progress;
+};
+
+struct LoadOptions {
+  /// As in BuildOptions. On another kind of device than it was saved from, an engine is planned anew.
+  std::string device = "auto";
+  /// By default the one it was built with.
+  std::optional<Precision> precision;
+  int threads = 0;
+  /// Whether the saved shapes are made ready now or on first use.
+  bool plan_ahead = true;
+  Progress progress;
+};
+
+/// A compiled model. Any number of threads may use it at once, and copies are handles to the same engine.
+class TFKILN_API Engine {
+ public:
+  /// `model` is a SavedModel folder or a GraphDef file, binary or text.
+  static Engine build(const std::string& model, const BuildOptions& options = {});
+  /// The weights are mapped, so while the engine lives the file may be replaced but not written over.
+  static Engine load(const std::string& path, const LoadOptions& options = {});
+  /// Whether `path` is a file that starts as an engine file does.
+  static bool is_saved_at(const std::string& path);
+
+  /// Replaces `path` atomically. Variables that serving writes are saved with their initial values.
+  void save(const std::string& path) const;
+
+  /// Host inputs of another float type are converted, as are integers that fit the model's integer type.
+  Tensors run(const Tensors& inputs) const;
+  /// Gives every output. Those in `outputs` are written in place, and must have the result's dtype and shape.
+  Arrays run(const Arrays& inputs, const RunOptions& options, const Arrays& outputs = {}) const;
+
+  /// Compiles all that a sample needs. The model's state does not change.
+  void prepare(const Tensors& sample) const;
+  /// Compiles for all the low ends and for all the high ends, up to the first size or branch that depends on
+  /// data. Inputs whose shapes the model fixes may be left out.
+  void prepare(const Shapes& shapes) const;
+  /// Times each kernel. The model's state does not change.
+  std::vector<KernelProfile> profile(const Tensors& inputs) const;
+
+  /// "cpu (2 threads)" or "cuda:0 (NVIDIA H100 80GB HBM3)".
+  std::string device() const;
+  /// The CUDA ordinal; nothing on the CPU.
+  std::optional<int> gpu() const;
+  Precision precision() const;
+  /// Empty for a GraphDef.
+  const std::string& signature() const;
+  const std::vector<TensorSpec>& inputs() const;
+  const std::vector<TensorSpec>& outputs() const;
+  /// The sets of inputs that were planned or saved, latest first.
+  std::vector<std::vector<TensorSpec>> planned_inputs() const;
+  /// Device memory held for weights, activations and scratch.
+  std::size_t memory_bytes() const;
+
+  /// Copies to and from the engine's GPU after the work on `stream`, and waits.
+  Array to_device(const Tensor& tensor, void* stream = nullptr) const;
+  Tensor to_host(const Array& array, void* stream = nullptr) const;
+  /// Waits for the work on `stream`, and throws what enqueued runs have failed with.
+  void synchronize(void* stream = nullptr) const;
+
+ private:
+  struct State;
+  explicit Engine(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace tfkiln

@@ -1,0 +1,99 @@
+"""Compiles TensorFlow models into inference engines for NVIDIA GPUs and CPUs.
+
+engine = tfkiln.build("saved_model", precision="fp16")
+logits = engine(images=batch)["logits"]
+"""
+
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+from . import _native
+from ._errors import DeviceError, Error, FileError, InputError, ModelError, UnsupportedError
+from ._native import DeviceTensor, Engine, KernelProfile, TensorSpec, __version__
+
+__all__ = [
+    "DeviceError",
+    "DeviceTensor",
+    "Engine",
+    "Error",
+    "FileError",
+    "InputError",
+    "KernelProfile",
+    "ModelError",
+    "Precision",
+    "TensorSpec",
+    "UnsupportedError",
+    "__version__",
+    "build",
+    "load",
+]
+
+Precision = Literal["fp32", "tf32", "bf16", "fp16"]
+
+
+def build(
+    model: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    precision: Precision = "fp32",
+    signature: str | None = None,
+    tags: str | Iterable[str] | None = None,
+    fetch: str | Iterable[str] = (),
+    feed: str | Iterable[str] = (),
+    threads: int = 0,
+    inputs: Mapping[str, Any] | Iterable[Mapping[str, Any]] | None = None,
+    shape: Mapping[str, Sequence[int | tuple[int, int]]] | None = None,
+) -> Engine:
+    """Compiles a SavedModel folder or a GraphDef file.
+
+    Args:
+        device: "auto" (a GPU where one works), "cpu", "cuda", "cuda:N" or "reference".
+        precision: How float32 maths may be computed. Inputs and outputs keep the model's dtypes.
+        signature: By default "serving_default", or else the only one.
+        tags: Those of a SavedModel's meta graph, as a list or as "a,b".
+        fetch: Tensors of a GraphDef to compute, or some of a signature's outputs.
+        feed: Tensors of a GraphDef to feed, besides its placeholders and those in `inputs` and `shape`.
+        threads: CPU threads; 0 for all that the process may use.
+        inputs: One sample or several to plan for now. Other shapes are planned on first use.
+        shape: Shapes to plan for now. An extent is a size, or (low, high) to plan for both ends.
+    """
+    samples = [] if inputs is None else [inputs] if isinstance(inputs, Mapping) else list(inputs)
+    return _native.build(
+        os.fsencode(model),
+        device=device,
+        precision=precision,
+        signature=signature or "",
+        tags=tags.split(",") if isinstance(tags, str) else list(tags or ()),
+        fetch=_names(fetch),
+        feed=_names(feed),
+        threads=threads,
+        inputs=samples,
+        shape=[(key, _ranges(key, extents)) for key, extents in (shape or {}).items()],
+    )
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    precision: Precision | None = None,
+    threads: int = 0,
+) -> Engine:
+    """Loads an engine file. On another kind of device, or at another precision, it is planned anew."""
+    return _native.load(os.fsencode(path), device=device, precision=precision, threads=threads)
+
+
+def _names(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _ranges(key: str, extents: Sequence[int | tuple[int, int]]) -> list[tuple[int, int]]:
+    try:
+        pairs = [extent if isinstance(extent, tuple | list) else (extent, extent) for extent in extents]
+        return [(operator.index(low), operator.index(high)) for low, high in pairs]
+    except (TypeError, ValueError):
+        raise InputError(
+            f'the shape for "{key}" is {extents!r}; expected sizes or (low, high) pairs'
+        ) from None

@@ -1,0 +1,99 @@
+#include <algorithm>
+#include <filesystem>
+
+#include "base/file.h"
+#include "cli/commands.h"
+#include "cli/npz.h"
+#include "cli/open.h"
+#include "cli/output.h"
+
+namespace tfkiln::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Refuses, before any long work, a path that cannot be written or that holds what the command reads.
+void check_destination(const std::string& path, const Arguments& arguments, bool may_replace_model = false) {
+  std::error_code absent;
+  if (fs::is_directory(path, absent)) fail<FileError>("cannot write {}: it is a folder", path);
+  const fs::path folder = fs::path(path).parent_path();
+  if (!folder.empty() && !fs::is_directory(folder, absent)) {
+    fail<FileError>("cannot write {}: there is no folder {}", path, folder.string());
+  }
+  std::vector<fs::path> sources(arguments.inputs.begin(), arguments.inputs.end());
+  for (const auto& entry : arguments.input_files) sources.emplace_back(entry.second);
+  if (!arguments.model.empty() && !may_replace_model) {
+    sources.insert(sources.end(), {arguments.model, fs::path(arguments.model) / "saved_model.pb"});
+  }
+  if (std::ranges::any_of(sources,
+                          [&](const fs::path& source) { return fs::equivalent(source, path, absent); })) {
+    fail<FileError>("will not write {}: this command reads it; choose another name", path);
+  }
+}
+
+/// Takes a string of one element out of the outputs.
+std::string take_bytes(const Engine& engine, Tensors& outputs, const std::string& key) {
+  const TensorSpec* port = find_spec(engine.outputs(), key);
+  const auto found = port ? outputs.find(port->key) : outputs.end();
+  if (found == outputs.end()) {
+    fail<InputError>("--output-file names \"{}\"; expected each of these once at most: {}", key,
+                     describe(engine.outputs()));
+  }
+  const Tensor tensor = std::move(outputs.extract(found).mapped());
+  if (tensor.dtype() != DType::string || tensor.size() != 1) {
+    fail<InputError>("--output-file takes one string, and \"{}\" is {}{}; the Python and C++ APIs return any",
+                     key, tensor.dtype(), to_string(tensor.shape()));
+  }
+  return tensor.values<std::string>()[0];
+}
+
+/// Plans for the shapes that a loaded engine lists.
+void prepare_saved_shapes(const Engine& engine) {
+  for (const std::vector<TensorSpec>& plan : engine.planned_inputs()) {
+    Shapes shapes;
+    for (const TensorSpec& spec : plan) shapes[spec.key].assign(spec.shape->begin(), spec.shape->end());
+    engine.prepare(shapes);
+  }
+}
+
+}  // namespace
+
+void build_command(const Arguments& arguments) {
+  check_destination(arguments.output, arguments, Engine::is_saved_at(arguments.model));
+  const auto [engine, samples] = open(arguments);
+  prepare_saved_shapes(engine);
+  const bool has_samples = !arguments.inputs.empty() || !arguments.input_files.empty();
+  if (!arguments.shape.empty() ||
+      (!has_samples && std::ranges::all_of(engine.inputs(), &TensorSpec::is_exact))) {
+    engine.prepare(arguments.shape);
+  }
+  if (has_samples) {
+    for (const Tensors& sample : samples) engine.prepare(sample);
+  }
+  engine.save(arguments.output);
+
+  print("wrote {} for {} in {}", arguments.output, engine.device(), to_string(engine.precision()));
+  for (const std::vector<TensorSpec>& plan : engine.planned_inputs()) print("planned for {}", describe(plan));
+  if (!std::ranges::all_of(engine.inputs(), &TensorSpec::is_exact)) {
+    print("{}", engine.planned_inputs().empty()
+                    ? "each shape is planned on first use; give --shape or --inputs to plan one now"
+                    : "other shapes, also those inside a range, are planned on first use");
+  }
+}
+
+void run_command(const Arguments& arguments) {
+  check_destination(arguments.output, arguments);
+  for (const auto& entry : arguments.output_files) check_destination(entry.second, arguments);
+  const auto [engine, samples] = open(arguments);
+  Tensors outputs = engine.run(samples.front());
+
+  // Nothing is written until everything is known to fit its file.
+  std::vector<std::pair<std::string, std::string>> files;
+  files.reserve(arguments.output_files.size() + 1);
+  for (const auto& [key, path] : arguments.output_files)
+    files.emplace_back(path, take_bytes(engine, outputs, key));
+  files.emplace_back(arguments.output, encode_arrays(arguments.output, outputs));
+  for (const auto& [path, bytes] : files) write_file(path, std::array{std::string_view(bytes)});
+}
+
+}  // namespace tfkiln::cli

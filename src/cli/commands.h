@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tfkiln/tfkiln.h"
+
+namespace tfkiln::cli {
+
+/// KEY=PATH.
+using NamedPath = std::pair<std::string, std::string>;
+
+/// The command line. Each command reads the flags that it offers.
+struct Arguments {
+  std::string model, output, expected;
+  std::vector<std::string> inputs;
+  std::vector<NamedPath> input_files, output_files;
+  Shapes shape;
+
+  std::string device = "auto";
+  std::optional<Precision> precision;
+  std::string signature;
+  std::vector<std::string> tags, fetch;
+  int threads = 0;
+
+  std::optional<double> tolerance;
+  double seconds = 1;
+  bool json = false, ir = false, profile = false;
+};
+
+// Each prints its result on stdout, and throws if it is refused or fails.
+void inspect_command(const Arguments& arguments);
+void build_command(const Arguments& arguments);
+void run_command(const Arguments& arguments);
+void verify_command(const Arguments& arguments);
+void bench_command(const Arguments& arguments);
+
+}  // namespace tfkiln::cli

@@ -1,0 +1,190 @@
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <csignal>
+#include <cstdio>
+
+#include "base/text.h"
+#include "cli/commands.h"
+
+namespace tfkiln::cli {
+namespace {
+
+constexpr int status_failed = 1, status_usage = 2;
+
+std::optional<std::int64_t> parse_count(std::string_view digits) {
+  std::int64_t count = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), count);
+  return error == std::errc() && end == digits.end() && count >= 0 ? std::optional(count) : std::nullopt;
+}
+
+Extent parse_extent(std::string_view word) {
+  const std::size_t dots = word.find("..");
+  const auto low = parse_count(word.substr(0, dots));
+  const auto high = dots == std::string_view::npos ? low : parse_count(word.substr(dots + 2));
+  if (low && high && *low <= *high) return {*low, *high};
+  throw CLI::ValidationError("--shape",
+                             text("\"{}\" is neither a size such as 8 nor a range such as 1..64", word));
+}
+
+/// [KEY=]EXTENT,EXTENT,...
+void add_shape(std::string_view value, Shapes& shapes) {
+  const std::size_t equals = value.rfind('=');
+  const std::string_view key = equals == std::string_view::npos ? "" : value.substr(0, equals);
+  const auto [entry, is_new] = shapes.try_emplace(std::string(key));
+  if (!is_new) throw CLI::ValidationError("--shape", text("\"{}\" is given twice", key));
+  value.remove_prefix(equals + 1);
+  for (std::size_t start = 0; !value.empty() && start <= value.size();) {
+    const std::size_t end = std::min(value.find(',', start), value.size());
+    entry->second.push_back(parse_extent(value.substr(start, end - start)));
+    start = end + 1;
+  }
+}
+
+/// A flag that takes one value each time it is given.
+template <class Consumer>
+CLI::Option* add_repeatable(CLI::App& command, const std::string& flag, const std::string& help,
+                            Consumer consume) {
+  return command.add_option_function<std::string>(flag, consume, help + " (repeatable)")->trigger_on_parse();
+}
+
+void add_named_paths(CLI::App& command, const std::string& flag, const std::string& help,
+                     std::vector<NamedPath>& paths) {
+  add_repeatable(command, flag, help, [flag, &paths](const std::string& value) {
+    const std::size_t equals = value.find('=');
+    if (equals == std::string::npos)
+      throw CLI::ValidationError(flag, text("expected KEY=PATH, got \"{}\"", value));
+    paths.emplace_back(value.substr(0, equals), value.substr(equals + 1));
+  })->type_name("KEY=PATH");
+}
+
+void add_shape_flag(CLI::App& command, Arguments& arguments) {
+  add_repeatable(command, "--shape", "An input's shape, as x=8,224,224,3 or x=1..64,224,224,3",
+                 [&](const std::string& value) { add_shape(value, arguments.shape); })
+      ->type_name("KEY=SHAPE");
+}
+
+CLI::Option* add_input_flags(CLI::App& command, Arguments& arguments, const std::string& help) {
+  auto* inputs =
+      command.add_option("--inputs", arguments.inputs, help)->type_name("NPZ")->allow_extra_args(false);
+  add_named_paths(command, "--input-file", "A file's bytes as a string input", arguments.input_files);
+  return inputs;
+}
+
+std::string check_device(const std::string& name) {
+  const bool is_numbered = name.starts_with("cuda:") && parse_count(name.substr(5));
+  const bool is_valid =
+      is_numbered || name == "auto" || name == "cpu" || name == "cuda" || name == "reference";
+  return is_valid ? "" : text("\"{}\" is not one of auto, cpu, cuda, cuda:N, reference", name);
+}
+
+void add_shared_flags(CLI::App& command, Arguments& arguments) {
+  command
+      .add_option("--device", arguments.device, "auto (a GPU where one works), cpu, cuda[:N] or reference")
+      ->check(check_device);
+  const auto set_precision = [&](const std::string& name) {
+    try {
+      arguments.precision = parse_precision(name);
+    } catch (const InputError& error) {
+      throw CLI::ValidationError("--precision", error.what());
+    }
+  };
+  command.add_option_function<std::string>("--precision", set_precision,
+                                           "fp32, tf32, bf16 or fp16; by default fp32, or an engine's own");
+  command.add_option("--signature", arguments.signature, "A SavedModel's signature")->type_name("KEY");
+  command.add_option("--tags", arguments.tags, "The tags of a SavedModel's meta graph")
+      ->type_name("A,B")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  add_repeatable(command, "--fetch", "A tensor of a GraphDef to compute", [&](const std::string& name) {
+    arguments.fetch.push_back(name);
+  })->type_name("TENSOR");
+  command.add_option("--threads", arguments.threads, "CPU threads; by default all")
+      ->check(CLI::Range(0, 4096));
+}
+
+void define_commands(CLI::App& app, Arguments& arguments) {
+  const auto add = [&](const char* name, const char* help, void (*action)(const Arguments&)) -> CLI::App& {
+    CLI::App& command = *app.add_subcommand(name, help);
+    command.add_option("model", arguments.model, "A SavedModel folder, a GraphDef or an engine file")
+        ->required()
+        ->type_name("PATH");
+    add_shared_flags(command, arguments);
+    return *command.callback([action, &arguments] { action(arguments); });
+  };
+  const std::string one_sample = "The inputs, as .npz, or .npy for a lone one";
+
+  CLI::App& inspect = add("inspect", "Show signatures, ops, and why a node cannot run", inspect_command);
+  add_shape_flag(inspect, arguments);
+  inspect.add_flag("--ir", arguments.ir, "Also print the IR and its fused groups");
+  inspect.add_flag("--json", arguments.json, "Print JSON");
+
+  CLI::App& build = add("build", "Compile a model into an engine file", build_command);
+  build.add_option("-o,--output", arguments.output, "The engine file to write")
+      ->required()
+      ->type_name("KILN");
+  add_input_flags(build, arguments, "A sample of the inputs to plan for (repeatable)");
+  add_shape_flag(build, arguments);
+
+  CLI::App& run = add("run", "Run a model or an engine once", run_command);
+  run.add_option("-o,--output", arguments.output, "Where the outputs go")->required()->type_name("NPZ");
+  add_input_flags(run, arguments, one_sample)->expected(1);
+  add_named_paths(run, "--output-file", "Write a string output's bytes to a file", arguments.output_files);
+
+  CLI::App& verify = add("verify", "Check the outputs against expected ones", verify_command);
+  add_input_flags(verify, arguments, one_sample)->expected(1);
+  verify.add_option("--expected", arguments.expected, "By default the reference evaluator's outputs")
+      ->type_name("NPZ");
+  verify
+      .add_option("--tolerance", arguments.tolerance,
+                  "The largest relative L2 error; by default by precision")
+      ->check(CLI::NonNegativeNumber);
+
+  CLI::App& bench = add("bench", "Time a model or an engine", bench_command);
+  CLI::Option* inputs = add_input_flags(bench, arguments, one_sample + "; by default random")->expected(1);
+  add_shape_flag(bench, arguments);
+  inputs->excludes("--shape");
+  bench.add_option("--seconds", arguments.seconds, "How long to time for; by default 1")
+      ->check(CLI::Range(0.0, 86400.0));
+  bench.add_flag("--profile", arguments.profile, "Also time each kernel");
+  bench.add_flag("--json", arguments.json, "Print JSON");
+}
+
+int report(std::string_view message, int status) {
+  std::fflush(stdout);
+  std::fputs(text("tfkiln: {}\n", message).c_str(), stderr);
+  return status;
+}
+
+int run_command_line(int argc, char** argv) {
+  Arguments arguments;
+  CLI::App app("Compiles TensorFlow models into inference engines for NVIDIA GPUs and CPUs.", "tfkiln");
+  app.set_version_flag("--version", text("tfkiln {}", version()));
+  app.require_subcommand(0, 1);
+  define_commands(app, arguments);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    return report(text("{} (see --help)", error.what()), status_usage);
+  }
+  if (app.get_subcommands().empty())
+    return report(text("a command is required\n{}", app.help()), status_usage);
+  if (std::fflush(stdout) != 0 || std::ferror(stdout)) fail<FileError>("cannot write to standard output");
+  return 0;
+}
+
+}  // namespace
+}  // namespace tfkiln::cli
+
+int main(int argc, char** argv) {
+  using namespace tfkiln::cli;
+  std::signal(SIGXFSZ, SIG_IGN);  // Past a file size limit, a write then fails and is cleaned up.
+  try {
+    return run_command_line(argc, argv);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory", status_failed);
+  } catch (const std::exception& error) {
+    return report(error.what(), status_failed);
+  }
+}

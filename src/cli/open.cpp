@@ -1,0 +1,83 @@
+#include "cli/open.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "cli/npz.h"
+#include "cli/progress_bar.h"
+
+namespace tfkiln::cli {
+namespace {
+
+Engine load_engine(const Arguments& arguments) {
+  Engine engine = Engine::load(arguments.model, {.device = arguments.device,
+                                                 .precision = arguments.precision,
+                                                 .threads = arguments.threads,
+                                                 .plan_ahead = false,
+                                                 .progress = terminal_progress_bar()});
+  if (!arguments.signature.empty() && arguments.signature != engine.signature()) {
+    fail<InputError>("the engine {} does not hold the signature \"{}\"; build another from the model",
+                     arguments.model, arguments.signature);
+  }
+  for (const std::string& name : arguments.fetch) {
+    if (find_spec(engine.outputs(), name)) continue;
+    fail<InputError>("the engine {} does not compute \"{}\"; build another from the model", arguments.model,
+                     name);
+  }
+  return engine;
+}
+
+Engine build_engine(const Arguments& arguments, std::span<const Tensors> samples) {
+  std::vector<std::string> feed;
+  for (const auto& entry : arguments.input_files) feed.push_back(entry.first);
+  for (const auto& entry : arguments.shape) feed.push_back(entry.first);
+  for (const auto& entry : samples.front()) feed.push_back(entry.first);
+  return Engine::build(arguments.model, {.device = arguments.device,
+                                         .precision = arguments.precision.value_or(Precision::fp32),
+                                         .signature = arguments.signature,
+                                         .tags = arguments.tags,
+                                         .fetch = arguments.fetch,
+                                         .feed = feed,
+                                         .threads = arguments.threads,
+                                         .plan_ahead = false,
+                                         .progress = terminal_progress_bar()});
+}
+
+/// The files of one key lie along the first axis, in the rank that the input declares.
+Tensors read_input_files(std::span<const NamedPath> files, const Engine& engine) {
+  Named<std::vector<std::string>> contents;
+  for (const auto& [key, path] : files) contents[key].emplace_back(bytes_of(map_file(path)));
+  Tensors tensors;
+  for (const auto& [key, strings] : contents) {
+    const TensorSpec* port = find_spec(engine.inputs(), key);
+    Shape shape(port && port->shape ? port->shape->size() : 0, 1);
+    if (strings.size() > 1) {
+      shape.resize(std::max<std::size_t>(shape.size(), 1));
+      shape[0] = std::ssize(strings);
+    }
+    tensors.emplace(key, Tensor::copy_of(DType::string, shape, strings.data()));
+  }
+  return tensors;
+}
+
+}  // namespace
+
+Opened open(const Arguments& arguments) {
+  std::vector<Tensors> samples(std::max<std::size_t>(arguments.inputs.size(), 1));
+  std::ranges::transform(arguments.inputs, samples.begin(), read_arrays);
+  Engine engine =
+      Engine::is_saved_at(arguments.model) ? load_engine(arguments) : build_engine(arguments, samples);
+  if (arguments.device == "auto") std::fputs(text("device: {}\n", engine.device()).c_str(), stderr);
+  for (const auto& [key, strings] : read_input_files(arguments.input_files, engine)) {
+    for (Tensors& sample : samples) {
+      if (!sample.emplace(key, strings).second) {
+        fail<InputError>("the input \"{}\" is given by both --inputs and --input-file", key);
+      }
+    }
+  }
+  return {std::move(engine), std::move(samples)};
+}
+
+}  // namespace tfkiln::cli

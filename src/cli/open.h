@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "cli/commands.h"
+
+// From the command line to an engine and its inputs.
+
+namespace tfkiln::cli {
+
+struct Opened {
+  /// Nothing is planned yet.
+  Engine engine;
+  /// One for each --inputs, each with every --input-file; at least one, which may be empty.
+  std::vector<Tensors> samples;
+};
+
+/// Builds the model or loads the engine file, and says on stderr which device `auto` took.
+Opened open(const Arguments& arguments);
+
+}  // namespace tfkiln::cli

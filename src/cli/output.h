@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdio>
+#include <span>
+#include <string>
+
+#include "base/text.h"
+#include "tfkiln/engine.h"
+
+// Words that several commands print.
+
+namespace tfkiln::cli {
+
+/// Prints a line on stdout.
+template <class... Args>
+void print(fmt::format_string<Args...> pattern, Args&&... arguments) {
+  const std::string line = format_arguments(pattern.str, fmt::make_format_args(arguments...)) + '\n';
+  std::fwrite(line.data(), 1, line.size(), stdout);
+}
+
+/// "x float32[?,3]".
+inline std::string describe(const TensorSpec& spec) {
+  return text("{} {}{}", spec.key, spec.dtype ? to_string(*spec.dtype) : "?",
+              spec.shape ? to_string(*spec.shape) : "[...]");
+}
+
+inline std::string describe(std::span<const TensorSpec> specs) {
+  std::vector<std::string> described;
+  for (const TensorSpec& spec : specs) described.push_back(describe(spec));
+  return specs.empty() ? "no inputs" : join(described);
+}
+
+inline std::string megabytes(std::size_t bytes) {
+  return text("{:.1f} MB", static_cast<double>(bytes) / 1e6);
+}
+
+}  // namespace tfkiln::cli

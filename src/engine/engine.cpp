@@ -1,0 +1,184 @@
+#include "tfkiln/engine.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+#include "engine/device.h"
+#include "engine/engine_file.h"
+#include "engine/ports.h"
+#include "runtime/runner.h"
+#include "tf/load.h"
+
+namespace tfkiln {
+namespace {
+
+Arrays on_host(const Tensors& tensors) {
+  Arrays arrays;
+  for (const auto& [key, tensor] : tensors) arrays.emplace_hint(arrays.end(), key, Array{tensor});
+  return arrays;
+}
+
+bool overlap(const Array& a, const Array& b) {
+  const auto start = [](const Array& array) { return reinterpret_cast<std::uintptr_t>(array.tensor.data()); };
+  const auto end = [&](const Array& array) { return start(array) + array.tensor.byte_size(); };
+  return a.on_device == b.on_device && std::max(start(a), start(b)) < std::min(end(a), end(b));
+}
+
+/// Kernels read their inputs while they write, so an output that shares memory would come out wrong.
+void check_disjoint(std::span<const Array> inputs, const Arrays& outputs) {
+  for (const auto& [key, output] : outputs) {
+    const auto clashes = [&](const Array& other) { return &other != &output && overlap(output, other); };
+    if (std::ranges::any_of(inputs, clashes) ||
+        std::ranges::any_of(outputs, clashes, &Arrays::value_type::second)) {
+      fail<InputError>("the buffer for the output \"{}\" overlaps an input or another output", key);
+    }
+  }
+}
+
+}  // namespace
+
+struct Engine::State {
+  State(tf::FrozenGraph frozen, std::shared_ptr<plan::Backend> device, engine::EngineFile file)
+      : graph(std::make_shared<const tf::FrozenGraph>(std::move(frozen))),
+        backend(std::move(device)),
+        inputs("input", graph->feeds),
+        outputs("output", graph->fetches),
+        saved(std::move(file)),
+        runner(graph, backend) {}
+
+  std::vector<engine::InputTypes> plans() const {
+    std::vector<engine::InputTypes> all;
+    for (runtime::PlanSummary& plan : runner.plans()) all.push_back(std::move(plan.inputs));
+    for (const engine::InputTypes& types : saved.plans) {
+      const bool has_room = all.size() < runtime::RunnerOptions().max_plans;
+      if (has_room && std::ranges::find(all, types) == all.end()) all.push_back(types);
+    }
+    return all;
+  }
+
+  std::shared_ptr<const tf::FrozenGraph> graph;
+  std::shared_ptr<plan::Backend> backend;
+  engine::Ports inputs, outputs;
+  /// The precision in use, and the plans and records that came from a file and go into the next.
+  engine::EngineFile saved;
+  runtime::Runner runner;
+};
+
+std::string_view version() { return TFKILN_VERSION; }
+
+Engine Engine::build(const std::string& model, const BuildOptions& options) {
+  if (is_saved_at(model)) fail<FileError>("{} is an engine file already; load it instead", model);
+  auto backend = engine::open_device(
+      options.device,
+      {.precision = options.precision, .threads = options.threads, .progress = options.progress});
+  auto graph = tf::load(model, {.tags = options.tags,
+                                .signature = options.signature,
+                                .fetches = options.fetch,
+                                .feeds = engine::feeds_named(options.feed, options.shape, options.inputs)});
+  Engine built(std::make_shared<const State>(std::move(graph), std::move(backend),
+                                             engine::EngineFile{.precision = options.precision}));
+  const bool plan_declared = options.plan_ahead && options.inputs.empty() &&
+                             std::ranges::all_of(built.inputs(), &TensorSpec::is_exact);
+  if (plan_declared || !options.shape.empty()) built.prepare(options.shape);
+  for (const Tensors& sample : options.inputs) built.prepare(sample);
+  return built;
+}
+
+Engine Engine::load(const std::string& path, const LoadOptions& options) {
+  engine::EngineFile file = engine::read_engine_file(path);
+  file.precision = options.precision.value_or(file.precision);
+  auto graph = tf::parse(std::exchange(file.archive, {}));
+  auto backend = engine::open_device(options.device, {.precision = file.precision,
+                                                      .threads = options.threads,
+                                                      .records = file.records,
+                                                      .progress = options.progress});
+  auto state = std::make_shared<const State>(std::move(graph), std::move(backend), std::move(file));
+  if (options.plan_ahead) {
+    const auto& plans = state->saved.plans;
+    std::for_each(plans.rbegin(), plans.rend(), [&](const auto& types) { state->runner.prepare(types); });
+  }
+  return Engine(std::move(state));
+}
+
+bool Engine::is_saved_at(const std::string& path) { return engine::is_engine_file(path); }
+
+void Engine::save(const std::string& path) const {
+  engine::EngineFile file{.precision = precision(),
+                          .device = device(),
+                          .plans = state_->plans(),
+                          .records = state_->backend->records(),
+                          .archive = tf::serialize(*state_->graph)};
+  file.records.insert(state_->saved.records.begin(), state_->saved.records.end());
+  engine::write_engine_file(path, file);
+}
+
+Tensors Engine::run(const Tensors& inputs) const {
+  Tensors outputs;
+  for (auto& [key, array] : run(on_host(inputs), {})) {
+    outputs.emplace_hint(outputs.end(), key, std::move(array.tensor));
+  }
+  return outputs;
+}
+
+Arrays Engine::run(const Arrays& inputs, const RunOptions& options, const Arrays& outputs) const {
+  const std::vector<Array> arguments = state_->inputs.bind(inputs);
+  const std::vector<TensorSpec>& specs = state_->outputs.specs();
+  std::vector<std::optional<Array>> results(specs.size());
+  if (!outputs.empty()) {
+    check_disjoint(arguments, outputs);
+    std::ranges::transform(state_->outputs.arrange(outputs), results.begin(),
+                           [](const Array* given) { return given ? std::optional(*given) : std::nullopt; });
+  }
+  state_->runner.run(arguments, results, options);
+  Arrays named;
+  for (std::size_t i = 0; i < specs.size(); ++i) named.emplace(specs[i].key, std::move(*results[i]));
+  return named;
+}
+
+void Engine::prepare(const Tensors& sample) const {
+  state_->runner.prepare(state_->inputs.bind(on_host(sample)));
+}
+
+void Engine::prepare(const Shapes& shapes) const {
+  for (const auto end : {&Extent::low, &Extent::high}) {
+    state_->runner.prepare(state_->inputs.types_at(shapes, end));
+  }
+}
+
+std::vector<KernelProfile> Engine::profile(const Tensors& inputs) const {
+  return state_->runner.profile(state_->inputs.bind(on_host(inputs)));
+}
+
+std::string Engine::device() const { return state_->backend->name(); }
+std::optional<int> Engine::gpu() const { return state_->backend->gpu(); }
+Precision Engine::precision() const { return state_->saved.precision; }
+const std::string& Engine::signature() const { return state_->graph->signature; }
+const std::vector<TensorSpec>& Engine::inputs() const { return state_->inputs.specs(); }
+const std::vector<TensorSpec>& Engine::outputs() const { return state_->outputs.specs(); }
+std::size_t Engine::memory_bytes() const { return state_->runner.memory_bytes(); }
+
+std::vector<std::vector<TensorSpec>> Engine::planned_inputs() const {
+  std::vector<std::vector<TensorSpec>> planned;
+  for (const engine::InputTypes& types : state_->plans()) planned.push_back(state_->inputs.with_types(types));
+  return planned;
+}
+
+Array Engine::to_device(const Tensor& tensor, void* stream) const {
+  if (tensor.dtype() == DType::string) fail<InputError>("strings stay on the host");
+  plan::Backend& backend = *state_->backend;
+  Tensor copy(tensor.dtype(), tensor.shape(), backend.allocate(tensor.byte_size(), stream));
+  backend.copy({copy.data(), true}, {tensor.data(), false}, tensor.byte_size(), stream);
+  return {std::move(copy), true};
+}
+
+Tensor Engine::to_host(const Array& array, void* stream) const {
+  if (!array.on_device) return array.tensor;
+  Tensor copy(array.tensor.dtype(), array.tensor.shape());
+  state_->backend->copy({copy.data(), false}, {array.tensor.data(), true}, copy.byte_size(), stream);
+  return copy;
+}
+
+void Engine::synchronize(void* stream) const { state_->backend->synchronize(stream); }
+
+}  // namespace tfkiln

@@ -1,0 +1,173 @@
+#include "engine/engine_file.h"
+
+#include <xxhash.h>
+
+#include <array>
+#include <bit>
+#include <cstring>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "tfkiln/engine.h"
+
+namespace tfkiln::engine {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "engine files are little-endian");
+
+// The high byte and the line feed show up a copy made in text mode.
+constexpr std::string_view magic = "\x89KILN\r\n\x1a";
+constexpr std::size_t alignment = 64;
+// The manifest and the graph.
+constexpr std::size_t fixed_sections = 2;
+
+std::size_t padding_after(std::size_t offset) { return (alignment - offset % alignment) % alignment; }
+
+template <class Number>
+std::string encode(Number number) {
+  return {reinterpret_cast<const char*>(&number), sizeof(number)};
+}
+
+std::uint64_t checksum(std::span<const std::string_view> pieces) {
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(), XXH3_freeState);
+  if (!state) throw std::bad_alloc();
+  XXH3_64bits_reset(state.get());
+  for (const std::string_view piece : pieces) XXH3_64bits_update(state.get(), piece.data(), piece.size());
+  return XXH3_64bits_digest(state.get());
+}
+
+std::string write_manifest(const EngineFile& file) {
+  auto plans = nlohmann::json::array();
+  for (const InputTypes& types : file.plans) {
+    auto& plan = plans.emplace_back(nlohmann::json::array());
+    for (const ir::Type& type : types) plan.push_back({{"dtype", type.dtype}, {"shape", type.shape}});
+  }
+  return nlohmann::json{{"written_by", version()},
+                        {"precision", to_string(file.precision)},
+                        {"device", file.device},
+                        {"plans", plans},
+                        {"records", file.records.size()}}
+      .dump();
+}
+
+/// Returns the number of records.
+std::size_t read_manifest(std::string_view source, EngineFile& file) {
+  const auto manifest = nlohmann::json::parse(source);
+  file.precision = parse_precision(manifest.at("precision").get<std::string>());
+  file.device = manifest.at("device");
+  for (const auto& plan : manifest.at("plans")) {
+    InputTypes& types = file.plans.emplace_back();
+    for (const auto& type : plan) {
+      types.push_back({type.at("dtype"), type.at("shape")});
+      if (types.back().dtype > DType::string) fail<FileError>("it names an unknown dtype");
+    }
+  }
+  return manifest.at("records");
+}
+
+/// Walks through a file's bytes, and never past their end.
+class Cursor {
+ public:
+  explicit Cursor(Tensor file) : file_(std::move(file)) {}
+
+  Tensor take(std::size_t size) {
+    if (size > file_.byte_size() - offset_) fail<FileError>("it is cut short, at {} bytes", file_.size());
+    void* start = static_cast<char*>(file_.data()) + offset_;
+    offset_ += size;
+    return {DType::uint8, {static_cast<std::int64_t>(size)}, {file_.storage(), start}};
+  }
+
+  template <class Number>
+  Number read() {
+    Number number{};
+    std::memcpy(&number, take(sizeof(number)).data(), sizeof(number));
+    return number;
+  }
+
+  std::size_t offset() const { return offset_; }
+
+ private:
+  Tensor file_;
+  std::size_t offset_ = 0;
+};
+
+std::vector<Tensor> read_sections(const Tensor& bytes, Cursor& cursor) {
+  const std::size_t count = cursor.read<std::uint32_t>();
+  Cursor sizes(cursor.take(count * sizeof(std::uint64_t)));
+  std::vector<Tensor> sections;
+  for (std::size_t i = 0; i < count; ++i) {
+    cursor.take(padding_after(cursor.offset()));
+    sections.push_back(cursor.take(sizes.read<std::uint64_t>()));
+  }
+  const std::string_view covered = bytes_of(bytes).substr(0, cursor.offset());
+  if (cursor.read<std::uint64_t>() != checksum({&covered, 1})) fail<FileError>("its checksum does not match");
+  if (cursor.offset() != bytes.byte_size()) fail<FileError>("other data follows its end");
+  return sections;
+}
+
+void read_contents(std::span<const Tensor> sections, EngineFile& file) {
+  if (sections.size() < fixed_sections) fail<FileError>("it has no graph");
+  const std::size_t records = read_manifest(bytes_of(sections[0]), file);
+  file.archive.graph = bytes_of(sections[1]);
+  sections = sections.subspan(fixed_sections);
+  if (records > sections.size() / 2) fail<FileError>("it lacks some of its kernel records");
+  for (std::size_t i = 0; i < records; ++i) {
+    file.records.emplace(bytes_of(sections[2 * i]), bytes_of(sections[2 * i + 1]));
+  }
+  sections = sections.subspan(2 * records);
+  file.archive.blobs.assign(sections.begin(), sections.end());
+}
+
+}  // namespace
+
+bool is_engine_file(const std::string& path) {
+  std::error_code absent;
+  return std::filesystem::is_regular_file(path, absent) && bytes_of(map_file(path)).starts_with(magic);
+}
+
+void write_engine_file(const std::string& path, const EngineFile& file) {
+  const std::string manifest = write_manifest(file);
+  std::vector<std::string_view> sections{manifest, file.archive.graph};
+  for (const auto& [key, value] : file.records) sections.insert(sections.end(), {key, value});
+  for (const Tensor& blob : file.archive.blobs) sections.push_back(bytes_of(blob));
+
+  std::string header = std::string(magic) + encode(file.version) + encode<std::uint32_t>(sections.size());
+  for (const std::string_view section : sections) header += encode<std::uint64_t>(section.size());
+
+  static constexpr std::array<char, alignment> zeros{};
+  std::vector<std::string_view> pieces{header};
+  std::size_t offset = header.size();
+  for (const std::string_view section : sections) {
+    pieces.insert(pieces.end(), {{zeros.data(), padding_after(offset)}, section});
+    offset += padding_after(offset) + section.size();
+  }
+  const std::string trailer = encode(checksum(pieces));
+  pieces.emplace_back(trailer);
+  write_file(path, pieces);
+}
+
+EngineFile read_engine_file(const std::string& path) {
+  const Tensor bytes = map_file(path);
+  if (!bytes_of(bytes).starts_with(magic)) {
+    fail<FileError>("{} is not a tfkiln engine file; `tfkiln build` makes one from a model", path);
+  }
+  EngineFile file;
+  try {
+    Cursor cursor(bytes);
+    cursor.take(magic.size());
+    file.version = cursor.read<std::uint32_t>();
+    if (file.version <= EngineFile::current_version) read_contents(read_sections(bytes, cursor), file);
+  } catch (const std::exception& error) {
+    fail<FileError>("the engine file {} is damaged: {}", path, error.what());
+  }
+  if (file.version > EngineFile::current_version) {
+    fail<FileError>(
+        "the engine file {} has format version {}, and tfkiln {} reads up to {}; use a later release", path,
+        file.version, version(), EngineFile::current_version);
+  }
+  return file;
+}
+
+}  // namespace tfkiln::engine

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "plan/backend.h"
+#include "tf/load.h"
+
+// The .kiln container, as docs/engine-files.md describes it.
+
+namespace tfkiln::engine {
+
+/// The types of all inputs, in the order of FrozenGraph::feeds.
+using InputTypes = std::vector<ir::Type>;
+
+struct EngineFile {
+  static constexpr std::uint32_t current_version = 1;
+
+  std::uint32_t version = current_version;
+  Precision precision = Precision::fp32;
+  /// For information only.
+  std::string device;
+  std::vector<InputTypes> plans;
+  plan::Records records;
+  tf::Archive archive;
+};
+
+bool is_engine_file(const std::string& path);
+void write_engine_file(const std::string& path, const EngineFile& file);
+/// The archive's blobs point into the mapped file. Throws FileError unless every byte is as it was written.
+EngineFile read_engine_file(const std::string& path);
+
+}  // namespace tfkiln::engine
