@@ -24,6 +24,7 @@ function(tfkiln_layer name)
 endfunction()
 
 add_subdirectory(src/base)
+add_subdirectory(src/tf)
 add_subdirectory(src/ir)
 
 add_subdirectory(src/passes)

@@ -88,6 +88,8 @@ struct Function {
   std::vector<int> effects;
 };
 
+using Functions = std::map<std::string, Function, std::less<>>;
+
 /// An input or output of a model, as the model declares it.
 struct Port {
   /// The signature's key, or a GraphDef's tensor name as it was asked for.
@@ -110,12 +112,15 @@ struct FrozenGraph {
   /// they hold as constants, and then do the work of the model's init op.
   std::vector<Function> initializers;
   /// Loop bodies, branches, and the calls that are not inlined. None is recursive.
-  std::map<std::string, Function, std::less<>> functions;
+  Functions functions;
   /// The variables, by resource_name(), that `main` may write. All others are constants once initialised.
   std::set<std::string, std::less<>> written_variables;
   /// The contents of asset files, by the name that the graph's string constants give them.
   std::map<std::string, std::string, std::less<>> assets;
 };
+
+/// The functions that the node's attributes name.
+std::vector<std::string> callees(const Node& node);
 
 /// What identifies the variable or table that `node` makes: its container and shared name, or its own name.
 std::string resource_name(const Node& node);

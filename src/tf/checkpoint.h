@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "tfkiln/tensor.h"
+
+namespace tfkiln::proto {
+class BundleEntry;
+}
+
+namespace tfkiln::tf {
+
+/// A checkpoint: PREFIX.index and its shards, PREFIX.data-00000-of-00001 and so on. Failures are FileErrors.
+class Checkpoint {
+ public:
+  explicit Checkpoint(std::string prefix);
+
+  /// A tensor, with its checksum verified; it points into the mapped shard where it can. `part` is empty for
+  /// the whole, or as RestoreV2 gives it: "10 4 0,5:-" is the first five rows of a 10 by 4 tensor.
+  Tensor read(const std::string& name, const std::string& part = {});
+
+ private:
+  proto::BundleEntry entry(const std::string& key, const std::string& name) const;
+  std::string shard_path(int number) const;
+  const Tensor& shard(int number);
+  Tensor read_stored(const proto::BundleEntry& entry, const std::string& name);
+
+  std::string prefix_;
+  Tensor index_;
+  std::map<std::string, std::string_view> entries_;
+  int shard_count_ = 0;
+  std::map<int, Tensor> shards_;
+};
+
+}  // namespace tfkiln::tf

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "tf/attribute_codec.h"
+#include "tf/graph.h"
+#include "tf/output_names.h"
+
+namespace tfkiln::tf {
+
+/// "node:1", or "node" for output 0.
+struct TensorName {
+  explicit TensorName(std::string_view name);
+  std::string str() const;
+
+  std::string_view node;
+  int output = 0;
+};
+
+/// A part of a graph, by tensor and node names.
+struct Subgraph {
+  /// The arguments.
+  std::vector<std::string> feeds;
+  /// Tensors to replace.
+  std::map<std::string, Tensor> constants;
+  std::vector<std::string> fetches, targets;
+};
+
+/// Turns parts of a protobuf graph into functions that have been through all the passes of rewrite.h. Only
+/// the nodes that a part needs are decoded, so the rest may be anything. Throws ModelError.
+class Importer {
+ public:
+  /// `model` must outlive the importer. What the imported parts call is added to `functions`.
+  Importer(const proto::MetaGraph& model, Functions& functions);
+
+  Function import(const Subgraph& part);
+  /// Null if the graph has no such node.
+  const proto::Node* find(std::string_view name) const;
+
+ private:
+  class Body;
+  using Bindings = std::map<std::string_view, const proto::Attribute*>;
+  using NodeIndex = std::unordered_map<std::string_view, const proto::Node*>;
+
+  /// Imports a function of the library, once for each choice of its attributes.
+  FunctionName instantiate(const std::string& name, const Bindings& attributes);
+  Function import(const proto::Function& function, const Bindings& bindings);
+  Function finish(Function function);
+  std::vector<Group> output_groups(const std::string& op) const;
+
+  Functions* functions_;
+  NodeIndex nodes_;
+  std::unordered_map<std::string_view, const proto::Function*> library_;
+  /// The ops and functions that the model defines.
+  std::unordered_map<std::string_view, const proto::Op*> ops_;
+  AttributeDecoder decoder_;
+  /// The functions that are being imported.
+  std::set<std::string> open_;
+  std::size_t node_count_ = 0;
+};
+
+}  // namespace tfkiln::tf

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "tf/proto/tensorflow.pb.h"
+#include "tfkiln/tensor.h"
+
+namespace tfkiln::tf {
+
+/// The protobuf file of a model.
+class ModelFile {
+ public:
+  /// Takes any path that load() does. Throws a FileError that says what the path holds instead.
+  explicit ModelFile(const std::string& path);
+
+  /// A GraphDef is given as one meta graph with nothing else in it.
+  const proto::SavedModel& contents() const { return *contents_; }
+  /// The folder of a SavedModel; nothing for a GraphDef.
+  const std::optional<std::filesystem::path>& folder() const { return folder_; }
+
+ private:
+  google::protobuf::Arena arena_;
+  proto::SavedModel* contents_;
+  std::optional<std::filesystem::path> folder_;
+};
+
+/// Maps one of a model's files. Throws FileError, also if Git LFS has left a pointer in the file's place.
+Tensor map_model_file(const std::filesystem::path& path);
+
+}  // namespace tfkiln::tf

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "tf/graph.h"
+
+// The passes that make a frozen graph's functions out of those in a file. Each throws ModelError for a
+// malformed graph.
+
+namespace tfkiln::tf {
+
+/// The most nodes that a model may have once its calls are inlined.
+inline constexpr std::size_t max_nodes = 2'000'000;
+/// How deep functions, and TF1 loops, may nest.
+inline constexpr int max_nesting = 64;
+
+/// Whether the node only calls the function in its attribute "f".
+bool is_call(const Node& node);
+
+/// Replaces each call by the nodes of its function, which has been through all these passes already. What
+/// depends on the call then depends on the function's effects too. Calls that are marked for a TPU or for
+/// XLA stay calls.
+void inline_calls(Function& caller, const Functions& functions);
+
+/// Replaces each TF1 loop by a node of `frame_op`, and adds its body to `functions`.
+void extract_frames(Function& function, Functions& functions);
+
+/// Drops the nodes that no result or effect needs, and puts each after its inputs. Nodes that are in such an
+/// order already keep it.
+void prune(Function& function);
+
+/// Whether the op changes the variable that is its first input.
+bool writes_variable(std::string_view op);
+
+/// The variables that `main`, or a function that it runs, may write.
+std::set<std::string, std::less<>> find_written_variables(const Function& main, const Functions& functions);
+
+/// Drops from the initializers all that concerns variables and tables which `main` can never see, such as an
+/// optimiser's.
+void trim_initializers(FrozenGraph& graph);
+
+/// Drops the functions that neither `main` nor an initializer can run.
+void trim_functions(FrozenGraph& graph);
+
+Node make_argument(std::string name, std::int64_t index);
+
+}  // namespace tfkiln::tf
