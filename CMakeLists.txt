@@ -26,6 +26,7 @@ endfunction()
 add_subdirectory(src/base)
 add_subdirectory(src/tf)
 add_subdirectory(src/ir)
+add_subdirectory(src/lower)
 
 add_subdirectory(src/passes)
 add_subdirectory(src/plan)

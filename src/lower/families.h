@@ -11,4 +11,17 @@ namespace tfkiln::lower {
 
 using Family = std::span<const Op>;
 
+Family array_ops();
+Family binary_ops();
+Family complex_ops();
+Family conv_ops();
+Family index_ops();
+Family matmul_ops();
+Family nn_ops();
+Family pool_ops();
+Family reduce_ops();
+Family shape_ops();
+Family slice_ops();
+Family unary_ops();
+
 }  // namespace tfkiln::lower

@@ -95,6 +95,7 @@ class DTypes {
     return other;
   }
   constexpr bool operator==(const DTypes&) const = default;
+  std::vector<DType> members() const;
 
  private:
   std::uint32_t bits_ = 0;
@@ -217,9 +218,11 @@ class Context {
   std::vector<std::string> strings(std::string_view attribute) const;
   std::vector<DType> dtypes(std::string_view attribute) const;
 
+  /// `complaint` after the node's name, for an error that a run raises.
+  std::string message(std::string_view complaint) const;
   /// Fails a run with an InputError, naming the node, unless every element of `condition` is true. It does
   /// not split the plan.
-  void check(ir::Value condition, std::string_view message) const;
+  void check(ir::Value condition, std::string_view complaint) const;
 
   /// Appends to the node's outputs.
   void give(Term output) { outputs_.push_back(std::move(output)); }
