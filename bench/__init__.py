@@ -1,0 +1,1 @@
+"""Benchmark workloads, and tfkiln timed beside its peers. `python -m bench --help` lists the commands."""

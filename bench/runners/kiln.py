@@ -1,0 +1,79 @@
+"""tfkiln, through its Python API. On a GPU, PyTorch only lends the device memory."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import tfkiln
+
+from bench.runners import Job, Runner
+from bench.seeded import Arrays
+
+_PROFILE_COLUMNS = ("origin", "kernel", "microseconds", "flops", "bytes")
+
+
+class Kiln(Runner):
+    @staticmethod
+    def start(job: Job) -> str:
+        if job.on_gpu:
+            import torch
+
+            torch.zeros(1, device="cuda")
+        return str(tfkiln.__version__)
+
+    def __init__(self, job: Job, inputs: Arrays) -> None:
+        super().__init__(job, inputs)
+        self._details: dict[str, Any] = {}
+        self._engine = tfkiln.build(job.folder, device=job.device, precision=job.precision, inputs=inputs)
+        self._inputs: dict[str, Any] = inputs
+        self._outputs: dict[str, Any] = self._engine(inputs)
+        self._stream: int | None = None
+        if job.on_gpu:
+            self._move_to_gpu()
+
+    def _move_to_gpu(self) -> None:
+        import torch
+
+        self._inputs = {key: torch.from_numpy(values).cuda() for key, values in self._inputs.items()}
+        self._outputs = {
+            key: torch.from_numpy(values).cuda().zero_() for key, values in self._outputs.items()
+        }
+        self._torch_stream = torch.cuda.Stream()
+        self._stream = self._torch_stream.cuda_stream
+        torch.cuda.synchronize()
+
+    def call(self) -> object:
+        return self._engine.run(self._inputs, outputs=self._outputs, stream=self._stream)
+
+    def wait(self) -> None:
+        self._engine.synchronize(self._stream)
+
+    def call_from_host(self) -> Arrays:
+        return dict(self._engine(self.inputs))
+
+    def outputs_to_check(self) -> dict[str, Arrays]:
+        outputs = super().outputs_to_check() | {"loaded": self._call_saved_copy()}
+        if self.job.on_gpu:
+            self.call()
+            self.wait()
+            outputs["device"] = {key: values.cpu().numpy() for key, values in self._outputs.items()}
+        return outputs
+
+    def _call_saved_copy(self) -> Arrays:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.kiln")
+            self._engine.save(path)
+            start = time.perf_counter()
+            outputs = tfkiln.load(path, device=self.job.device)(self.inputs)
+            self._details = {"load_seconds": time.perf_counter() - start, "file_bytes": path.stat().st_size}
+        return dict(outputs)
+
+    def details(self) -> dict[str, Any]:
+        details = self._details | {"memory_bytes": self._engine.memory_bytes, "hardware": self._engine.device}
+        if self.job.profile:
+            details["kernels"] = [
+                {column: getattr(kernel, column) for column in _PROFILE_COLUMNS}
+                for kernel in self._engine.profile(self._inputs)
+            ]
+        return details

@@ -1,0 +1,113 @@
+"""Runs each job in a process of its own: built side by side, then checked and timed one at a time.
+
+A job that fails, crashes or is late costs only its own cell.
+"""
+
+import faulthandler
+import multiprocessing
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+from bench.measure import TOLERANCES, error_of, milliseconds
+from bench.runners import Job, Runner, runner_class
+from bench.seeded import Arrays
+from bench.workloads import load_batch
+
+Result = dict[str, Any]
+
+
+def _check_and_time(runner: Runner, expected: Arrays) -> Result:
+    job = runner.job
+    errors = {way: error_of(outputs, expected) for way, outputs in runner.outputs_to_check().items()}
+    result: Result = {"errors": errors}
+    if max(errors.values()) > TOLERANCES[job.precision]:
+        result["failure"] = f"differs from TensorFlow: {errors}"
+    elif job.timed:
+        result["ms"] = milliseconds(runner.call, runner.wait)
+        if job.on_gpu:
+            result["host_ms"] = milliseconds(runner.call_from_host)
+    return result
+
+
+def _serve(job: Job, pipe: Connection) -> None:
+    """Does one phase each time it is asked, and sends what it found."""
+    faulthandler.enable()
+    try:
+        kind = runner_class(job.runner)
+        inputs, expected = load_batch(job.folder, job.batch)
+        pipe.send({"version": kind.start(job)})
+        pipe.recv()
+        start = time.perf_counter()
+        runner = kind(job, inputs)
+        pipe.send({"build_seconds": time.perf_counter() - start})
+        pipe.recv()
+        pipe.send(_check_and_time(runner, expected))
+        pipe.send(runner.details())
+    except Exception as error:
+        pipe.send({"failure": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()})
+
+
+class _Worker:
+    def __init__(self, job: Job) -> None:
+        self.result: Result = {
+            "model": job.folder.name,
+            "batch": job.batch,
+            "precision": job.precision,
+            "runner": job.runner,
+        }
+        context = multiprocessing.get_context("spawn")
+        self._pipe, far_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(job, far_end), daemon=True)
+        self._process.start()
+        self._is_live = True
+        far_end.close()
+
+    def proceed(self) -> None:
+        if self._is_live and self._process.is_alive():
+            self._pipe.send(None)
+
+    def collect(self, deadline: float) -> None:
+        """Waits for the end of the phase, and ends the process if that does not come."""
+        if not self._is_live:
+            return
+        try:
+            is_in_time = self._pipe.poll(max(0, deadline - time.monotonic()))
+            self.result |= self._pipe.recv() if is_in_time else {"failure": "out of time"}
+        except (EOFError, ConnectionError):
+            self._process.join()
+            self.result["failure"] = f"the process ended with status {self._process.exitcode}"
+        else:
+            if is_in_time and "traceback" not in self.result:
+                return
+        self.stop()
+
+    def stop(self) -> None:
+        self._is_live = False
+        self._process.kill()
+        self._process.join()
+
+
+def run_jobs(jobs: Sequence[Job], side_by_side: int, timeout: float) -> Iterator[Result]:
+    """Starts every job's process, then builds `side_by_side` at once. Each phase has `timeout` seconds."""
+
+    def finish_phase(group: list[_Worker]) -> None:
+        deadline = time.monotonic() + timeout
+        for worker in group:
+            worker.collect(deadline)
+
+    workers = [_Worker(job) for job in jobs]
+    finish_phase(workers)
+    for first in range(0, len(workers), side_by_side):
+        group = workers[first : first + side_by_side]
+        for worker in group:
+            worker.proceed()
+        finish_phase(group)
+        for worker in group:
+            worker.proceed()
+            finish_phase([worker])
+            finish_phase([worker])
+            worker.stop()
+            yield worker.result
