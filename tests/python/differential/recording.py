@@ -1,0 +1,154 @@
+"""Turns cases into graphs with TensorFlow's answers, and keeps those in a folder."""
+
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .table import const, many, table, typed
+
+BFLOAT16_TOLERANCE = 2e-2
+
+
+@dataclass
+class Record:
+    name: str
+    graph: bytes
+    inputs: dict
+    expected: dict
+    """By tensor name. A case that fails has the names alone."""
+    tolerance: float
+    error: str | None
+
+
+def _tensorflow():
+    # oneDNN's kernels differ from TensorFlow's own at the edges, and are on by default only on some processors.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    import tensorflow
+
+    return tensorflow
+
+
+def _tensor(tf, operand, inputs):
+    match operand:
+        case many(items):
+            return [_tensor(tf, item, inputs) for item in items]
+        case typed(array, dtype):
+            convert = tf.bitcast if tf.as_dtype(dtype).is_quantized else tf.cast
+            return convert(_tensor(tf, array, inputs), dtype)
+        case const(value):
+            return tf.constant(value)
+        case np.ndarray() | np.generic():
+            # With no declared shape, TensorFlow's kernels and not its shape functions judge the arguments.
+            placeholder = tf.compat.v1.placeholder(tf.string if operand.dtype.kind in "SO" else operand.dtype)
+            inputs[placeholder.name] = np.asarray(operand)
+            return placeholder
+    return tf.constant(operand, dtype=tf.int32 if operand == [] else None)
+
+
+def _node(case, tensors):
+    from tensorflow.python.framework import op_def_library, op_def_registry
+
+    names = [argument.name for argument in op_def_registry.get(case.ops[0]).input_arg]
+    return op_def_library.apply_op(case.ops[0], **dict(zip(names, tensors, strict=True)), **case.attributes)
+
+
+def _in_numpy_dtype(tf, tensor):
+    if tensor.dtype.is_quantized:
+        return tf.bitcast(tensor, tensor.dtype.name[1:])
+    return tf.cast(tensor, "float32") if tensor.dtype == tf.bfloat16 else tensor
+
+
+def _run(tf, tensors, inputs):
+    config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1, intra_op_parallelism_threads=1)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = -1
+    config.graph_options.place_pruned_graph = True
+    with tf.compat.v1.Session(config=config) as session:
+        session.run(tf.compat.v1.get_collection("variables") and tf.compat.v1.global_variables_initializer())
+        return [
+            np.asarray(value, "S" if tensor.dtype == tf.string else None)
+            for tensor, value in zip(tensors, session.run(tensors, inputs), strict=True)
+        ]
+
+
+def record(case):
+    tf = _tensorflow()
+    from tensorflow.python.framework.meta_graph import strip_graph_default_valued_attrs
+
+    inputs = {}
+    with tf.Graph().as_default() as graph:
+        tensors = [_tensor(tf, operand, inputs) for operand in case.operands]
+        made = tf.nest.flatten(case.build(tf, *tensors) if case.build else _node(case, tensors))[
+            : case.outputs
+        ]
+        outputs = [_in_numpy_dtype(tf, tensor) for tensor in made]
+        meta = tf.compat.v1.MetaGraphDef(graph_def=graph.as_graph_def())
+        answers = tf.nest.flatten(case.oracle(tf, *tensors)) if case.oracle else outputs
+        try:
+            expected = _run(tf, [_in_numpy_dtype(tf, tensor) for tensor in answers], inputs)
+            assert case.error is None, f"TensorFlow accepts {case}"
+        except tf.errors.OpError as error:
+            assert case.error is not None, f"TensorFlow rejects {case}: {error.message[-300:]}"
+            expected = [np.zeros(0)] * len(outputs)
+
+    bodies = [meta.graph_def.node, *(function.node_def for function in meta.graph_def.library.function)]
+    unused = set(case.ops) - {node.op for body in bodies for node in body}
+    assert not unused, f"{case} does not use {unused}"
+    strip_graph_default_valued_attrs(meta)
+    is_coarse = any(tensor.dtype == tf.bfloat16 for tensor in made)
+    return Record(
+        repr(case),
+        meta.graph_def.SerializeToString(),
+        inputs,
+        {tensor.name: value for tensor, value in zip(outputs, expected, strict=True)},
+        max(case.tolerance, BFLOAT16_TOLERANCE if is_coarse else 0),
+        case.error,
+    )
+
+
+def save(records, path):
+    arrays, index = [], []
+
+    def keep(array):
+        arrays.append(array)
+        return f"arr_{len(arrays) - 1}"
+
+    for item in records:
+        index.append(
+            vars(item)
+            | {
+                "graph": keep(np.frombuffer(item.graph, np.uint8)),
+                "inputs": {
+                    name: keep(array.astype("S") if array.dtype == object else array)
+                    for name, array in item.inputs.items()
+                },
+                "expected": {name: keep(array) for name, array in item.expected.items()},
+            }
+        )
+    np.savez_compressed(path, *arrays, index=json.dumps(index))
+
+
+def load(path):
+    with np.load(path) as arrays:
+        return [
+            Record(
+                **entry
+                | {"graph": arrays[entry["graph"]].tobytes()}
+                | {
+                    side: {name: arrays[key] for name, key in entry[side].items()}
+                    for side in ("inputs", "expected")
+                }
+            )
+            for entry in json.loads(arrays["index"].item())
+        ]
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    for op in sys.argv[2:] or table():
+        save([record(case) for case in table()[op]], folder / f"{op}.npz")
