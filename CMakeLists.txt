@@ -30,6 +30,7 @@ add_subdirectory(src/lower)
 
 add_subdirectory(src/passes)
 add_subdirectory(src/plan)
+add_subdirectory(src/runtime)
 
 add_subdirectory(src/cuda)
 

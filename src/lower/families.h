@@ -16,12 +16,15 @@ Family binary_ops();
 Family complex_ops();
 Family conv_ops();
 Family index_ops();
+Family list_ops();
 Family matmul_ops();
 Family nn_ops();
 Family pool_ops();
 Family reduce_ops();
 Family shape_ops();
 Family slice_ops();
+Family structure_ops();
 Family unary_ops();
+Family variable_ops();
 
 }  // namespace tfkiln::lower

@@ -47,13 +47,16 @@ class Table {
         complex_ops(),
         conv_ops(),
         index_ops(),
+        list_ops(),
         matmul_ops(),
         nn_ops(),
         pool_ops(),
         reduce_ops(),
         shape_ops(),
         slice_ops(),
+        structure_ops(),
         unary_ops(),
+        variable_ops(),
         // clang-format on
     };
     for (const Family family : families) {

@@ -107,6 +107,8 @@ TFKILN_ATTRIBUTE_OF(Tensor);
 TFKILN_ATTRIBUTE_OF(FunctionName);
 #undef TFKILN_ATTRIBUTE_OF
 
+std::string describe(const Node& node) { return text("node \"{}\" ({})", node.name, node.op); }
+
 std::vector<std::string> callees(const Node& node) {
   std::vector<std::string> names;
   for (const auto& [key, attribute] : node.attributes) {

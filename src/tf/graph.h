@@ -119,6 +119,9 @@ struct FrozenGraph {
   std::map<std::string, std::string, std::less<>> assets;
 };
 
+/// For messages: node "dense/MatMul" (MatMul).
+std::string describe(const Node& node);
+
 /// The functions that the node's attributes name.
 std::vector<std::string> callees(const Node& node);
 

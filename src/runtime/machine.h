@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "lower/step.h"
+#include "plan/backend.h"
+#include "tf/graph.h"
+
+namespace tfkiln::runtime {
+
+/// What the caller gives to one run.
+struct Request {
+  std::span<const Array> inputs;
+  std::span<std::optional<Array>> outputs;
+  /// Names the outputs in messages.
+  std::span<const tf::Port> fetches;
+  RunOptions options;
+  /// If set, each step is timed too.
+  std::vector<KernelProfile>* profile = nullptr;
+};
+
+/// The memory of one run, which performs the run's steps. Tensors stay where they were made until a step
+/// needs them elsewhere.
+class Machine {
+ public:
+  Machine(plan::Backend& backend, const Request& request) : backend_(&backend), request_(request) {}
+
+  /// `executable` is the step's graph, compiled; null if the step has none.
+  lower::Outcome perform(const lower::Step& step, const plan::Executable* executable);
+
+  /// After the last step, the variables that the run wrote. They own their elements, which are complete.
+  std::map<std::string, Array>& variables() { return variables_; }
+  Tensor to_host(const Array& array);
+
+ private:
+  struct Buffer {
+    std::shared_ptr<void> data;
+    bool on_device = false;
+  };
+
+  void* stream();
+  Array allocate(const ir::Type& type, bool on_device);
+  plan::Binding binding_of(const lower::Operand& operand) const;
+  Array array_of(const lower::Operand& operand) const;
+  Array& output(std::size_t position, const ir::Type& type);
+  plan::Binding place(const lower::Product& product);
+  void compute(const lower::Step& step, const plan::Executable& executable);
+  lower::Outcome call(const lower::HostCall& call);
+  void finish(const lower::Finish& finish);
+
+  plan::Backend* backend_;
+  Request request_;
+  std::unordered_map<lower::SlotId, Buffer> slots_;
+  std::map<std::string, Array> variables_;
+  /// Whether the run has device memory of its own, so that all its work must go on one stream.
+  bool uses_stream_ = false;
+};
+
+}  // namespace tfkiln::runtime

@@ -1,0 +1,61 @@
+#include "runtime/planner.h"
+
+namespace tfkiln::runtime {
+namespace {
+
+/// Later steps are lowered again on each run, so that a very long loop takes bounded memory.
+constexpr std::size_t max_cached_steps = 1 << 14;
+
+}  // namespace
+
+std::vector<ir::Type> types_of(std::span<const Array> arrays) {
+  std::vector<ir::Type> types;
+  types.reserve(arrays.size());
+  for (const Array& array : arrays) types.push_back({array.tensor.dtype(), array.tensor.shape()});
+  return types;
+}
+
+Planner::~Planner() {
+  if (!taken_.empty()) plans_->cache.complete(*taken_.front().node, std::move(summary_));
+}
+
+void Planner::summarize(const lower::Step& step) {
+  summary_.stages += step.outputs.empty() ? 0 : 1;
+  summary_.host_calls += std::holds_alternative<lower::HostCall>(step.action) ? 1 : 0;
+  if (const auto* finish = std::get_if<lower::Finish>(&step.action)) summary_.outputs = finish->result_types;
+}
+
+PlanCache::NodePointer Planner::find_or_add(lower::Step step, const ir::Graph& graph) {
+  PlanCache& cache = plans_->cache;
+  const std::scoped_lock lock(plans_->adding);
+  PlanCache::NodePointer node =
+      taken_.empty() ? cache.first(inputs_) : cache.next(*taken_.back().node, taken_.back().outcome);
+  if (node) return node;
+  const bool is_whole_plan = taken_.empty() && std::holds_alternative<lower::Finish>(step.action);
+  node =
+      std::make_shared<PlanCache::Node>(std::move(step), plans_->executables.compile(graph, is_whole_plan));
+  if (taken_.empty()) {
+    cache.add_first(types_of(inputs_), node);
+  } else {
+    cache.add_next(*taken_.back().node, taken_.back().outcome, node);
+  }
+  return node;
+}
+
+lower::Outcome Planner::perform(lower::Step step, ir::Graph graph) {
+  summarize(step);
+  if (position_++ < taken_.size()) return taken_[position_ - 1].outcome;
+  if (taken_.size() == max_cached_steps) {
+    if (machine_ == nullptr) throw NeedsData{};
+    const Executables::Pointer executable = plans_->executables.compile(graph, false);
+    plans_->executables.retain(executable);
+    return machine_->perform(step, executable.get());
+  }
+  const PlanCache::Node& node = *taken_.emplace_back(find_or_add(std::move(step), graph)).node;
+  graph = {};
+  if (machine_ != nullptr) return taken_.back().outcome = machine_->perform(node.step, node.executable.get());
+  if (!node.is_last() && !std::holds_alternative<std::monostate>(node.step.action)) throw NeedsData{};
+  return {};
+}
+
+}  // namespace tfkiln::runtime

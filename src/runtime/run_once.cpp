@@ -1,0 +1,25 @@
+#include "runtime/run_once.h"
+
+#include "runtime/machine.h"
+
+namespace tfkiln::runtime {
+
+void run_once(lower::Model& model, const lower::Walk& walk, std::span<const Array> inputs,
+              plan::Backend& backend, const Compile& compile) {
+  struct Immediate final : lower::Executor {
+    Immediate(Machine& performer, const Compile& compiler) : machine(&performer), compile(&compiler) {}
+
+    lower::Outcome perform(lower::Step step, ir::Graph graph) override {
+      return machine->perform(step, graph.outputs.empty() ? nullptr : (*compile)(graph).get());
+    }
+
+    Machine* machine;
+    const Compile* compile;
+  };
+  Machine machine(backend, {.inputs = inputs});
+  Immediate executor(machine, compile);
+  lower::walk(model, walk, executor);
+  for (const auto& [name, value] : machine.variables()) model.initial_values[name] = machine.to_host(value);
+}
+
+}  // namespace tfkiln::runtime

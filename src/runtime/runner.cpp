@@ -1,0 +1,201 @@
+#include "runtime/runner.h"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "base/text.h"
+#include "runtime/planner.h"
+#include "runtime/run_once.h"
+#include "runtime/survey.h"
+
+namespace tfkiln::runtime {
+namespace {
+
+void check_input(const tf::Port& feed, const Tensor& input) {
+  const bool is_widened = feed.dtype == DType::float32 && input.dtype() == DType::float16;
+  if (feed.dtype && feed.dtype != input.dtype() && !is_widened) {
+    fail<InputError>("the input \"{}\" must be {}, not {}", feed.key, *feed.dtype, input.dtype());
+  }
+  if (!tf::matches(feed.shape, input.shape())) {
+    fail<InputError>("the input \"{}\" must have the shape {}, not {}", feed.key, to_string(*feed.shape),
+                     to_string(input.shape()));
+  }
+}
+
+bool has_unknown_op(const tf::FrozenGraph& graph) {
+  const auto has_one = [](const tf::Function& function) {
+    return !std::ranges::all_of(function.nodes, lower::is_known_op);
+  };
+  return has_one(graph.main) || std::ranges::any_of(graph.initializers, has_one) ||
+         std::ranges::any_of(graph.functions, [&](const auto& entry) { return has_one(entry.second); });
+}
+
+/// Throws if a survey finds nodes that cannot run.
+void refuse_unsupported(const tf::FrozenGraph& graph, std::span<const ir::Type> inputs) {
+  std::vector<std::string> lines;
+  for (const Verdict& verdict : survey(graph, inputs)) {
+    if (verdict.kind != Verdict::Kind::unsupported) continue;
+    lines.push_back(text("{}: {}", tf::describe({.name = verdict.node, .op = verdict.op}), verdict.reason));
+  }
+  if (lines.empty()) return;
+  fail<UnsupportedError>(
+      "`tfkiln convert` can leave in TensorFlow what an engine cannot run, which is:\n  {}",
+      join(lines, "\n  "));
+}
+
+}  // namespace
+
+class Runner::Impl {
+ public:
+  Impl(std::shared_ptr<const tf::FrozenGraph> graph, std::shared_ptr<plan::Backend> backend,
+       RunnerOptions options)
+      : graph_(std::move(graph)),
+        backend_(std::move(backend)),
+        model_(*graph_),
+        plans_(*backend_, options.max_plans) {
+    if (has_unknown_op(*graph_)) refuse_unsupported(*graph_, {});
+    const Compile compile = [&](const ir::Graph& stage) { return plans_.executables.compile(stage, true); };
+    for (const tf::Function& initializer : graph_->initializers) {
+      run_once(model_, {.function = &initializer}, {}, *backend_, compile);
+    }
+    for (const std::string& name : graph_->written_variables) {
+      if (auto entry = model_.initial_values.extract(name)) state_[name] = {std::move(entry.mapped())};
+    }
+  }
+
+  enum class Purpose : std::uint8_t { serve, rehearse, compile };
+
+  void run(Request request, Purpose purpose) {
+    check_counts(request);
+    request.fetches = graph_->fetches;
+    if (graph_->written_variables.empty()) {
+      Machine machine(*backend_, request);
+      return follow(request.inputs, purpose == Purpose::compile ? nullptr : &machine);
+    }
+    const std::scoped_lock lock(state_mutex_);
+    std::vector<Array> inputs(request.inputs.begin(), request.inputs.end());
+    for (const auto& [name, value] : state_) inputs.push_back(value);
+    request.inputs = inputs;
+    Machine machine(*backend_, request);
+    follow(inputs, purpose == Purpose::compile ? nullptr : &machine);
+    if (purpose != Purpose::serve) return;
+    for (auto& [name, value] : machine.variables()) state_[name] = std::move(value);
+  }
+
+  /// Runs for the sake of planning or timing.
+  void try_out(std::span<const Array> inputs, Purpose purpose,
+               std::vector<KernelProfile>* profile = nullptr) {
+    std::vector<std::optional<Array>> outputs(output_count());
+    run({.inputs = inputs, .outputs = outputs, .profile = profile}, purpose);
+  }
+
+  std::size_t output_count() const { return graph_->fetches.size(); }
+  std::size_t memory_bytes() const { return plans_.executables.memory_bytes(); }
+
+  std::vector<PlanSummary> plans() const {
+    std::vector<PlanSummary> summaries = plans_.cache.summaries();
+    for (PlanSummary& summary : summaries) summary.inputs.resize(graph_->feeds.size());
+    return summaries;
+  }
+
+ private:
+  void check_counts(const Request& request) const {
+    if (request.inputs.size() != graph_->feeds.size() || request.outputs.size() != output_count()) {
+      fail<InputError>("the model has {} inputs and {} outputs, not {} and {}", graph_->feeds.size(),
+                       output_count(), request.inputs.size(), request.outputs.size());
+    }
+    const auto is_misplaced = [&](const Array& array) {
+      return array.on_device && (array.tensor.dtype() == DType::string || !backend_->gpu());
+    };
+    if (std::ranges::any_of(request.inputs, is_misplaced) ||
+        std::ranges::any_of(request.outputs,
+                            [&](const auto& output) { return output && is_misplaced(*output); })) {
+      fail<InputError>("strings, and all tensors of an engine that is not on a GPU, must be in host memory");
+    }
+  }
+
+  /// Performs cached steps for as long as there are any, and plans the rest.
+  void follow(std::span<const Array> inputs, Machine* machine) {
+    std::vector<Taken> taken;
+    PlanCache::NodePointer node = plans_.cache.first(inputs);
+    if (node && machine == nullptr) return;
+    while (node) {
+      lower::Outcome outcome = machine->perform(node->step, node->executable.get());
+      if (node->is_last()) return;
+      const Taken& last = taken.emplace_back(std::move(node), std::move(outcome));
+      node = plans_.cache.next(*last.node, last.outcome);
+    }
+    plan(inputs, std::move(taken), machine);
+  }
+
+  void plan(std::span<const Array> inputs, std::vector<Taken> taken, Machine* machine) {
+    const std::size_t feed_count = graph_->feeds.size();
+    for (std::size_t i = 0; i < feed_count; ++i) check_input(graph_->feeds[i], inputs[i].tensor);
+    // Variables only ever gain a value, so the number of inputs tells plans with different ones apart.
+    lower::Walk walk{.function = &graph_->main, .inputs = types_of(inputs)};
+    for (const auto& [name, value] : state_) walk.variables.push_back(name);
+    try {
+      Planner planner(plans_, inputs, std::move(taken), machine);
+      lower::walk(model_, walk, planner);
+    } catch (const Planner::NeedsData&) {
+      return;
+    } catch (const UnsupportedError&) {
+      refuse_unsupported(*graph_, std::span(walk.inputs).first(feed_count));
+      throw;
+    }
+  }
+
+  std::shared_ptr<const tf::FrozenGraph> graph_;
+  std::shared_ptr<plan::Backend> backend_;
+  lower::Model model_;
+  Plans plans_;
+  /// The values of the variables that serving writes. A run that may write them holds the mutex.
+  std::map<std::string, Array> state_;
+  std::mutex state_mutex_;
+};
+
+Runner::Runner(std::shared_ptr<const tf::FrozenGraph> graph, std::shared_ptr<plan::Backend> backend,
+               RunnerOptions options)
+    : impl_(std::make_unique<Impl>(std::move(graph), std::move(backend), options)) {}
+
+Runner::~Runner() = default;
+
+void Runner::run(std::span<const Array> inputs, std::span<std::optional<Array>> outputs,
+                 const RunOptions& options) const {
+  impl_->run({.inputs = inputs, .outputs = outputs, .options = options}, Impl::Purpose::serve);
+}
+
+std::vector<Tensor> Runner::run(std::span<const Tensor> inputs) const {
+  std::vector<Array> arrays;
+  arrays.reserve(inputs.size());
+  for (const Tensor& input : inputs) arrays.push_back({input});
+  std::vector<std::optional<Array>> outputs(impl_->output_count());
+  run(arrays, outputs);
+  std::vector<Tensor> results;
+  results.reserve(outputs.size());
+  for (std::optional<Array>& output : outputs) results.push_back(std::move(output->tensor));
+  return results;
+}
+
+void Runner::prepare(std::span<const ir::Type> inputs) const {
+  std::vector<Array> arrays;
+  arrays.reserve(inputs.size());
+  for (const ir::Type& type : inputs) arrays.push_back({Tensor(type.dtype, type.shape, nullptr)});
+  impl_->try_out(arrays, Impl::Purpose::compile);
+}
+
+void Runner::prepare(std::span<const Array> inputs) const { impl_->try_out(inputs, Impl::Purpose::rehearse); }
+
+std::vector<PlanSummary> Runner::plans() const { return impl_->plans(); }
+
+std::vector<plan::KernelProfile> Runner::profile(std::span<const Array> inputs) const {
+  prepare(inputs);
+  std::vector<KernelProfile> rows;
+  impl_->try_out(inputs, Impl::Purpose::rehearse, &rows);
+  return rows;
+}
+
+std::size_t Runner::memory_bytes() const { return impl_->memory_bytes(); }
+
+}  // namespace tfkiln::runtime
