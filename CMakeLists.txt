@@ -32,6 +32,7 @@ add_subdirectory(src/passes)
 add_subdirectory(src/plan)
 add_subdirectory(src/runtime)
 
+add_subdirectory(src/cpu)
 add_subdirectory(src/cuda)
 
 enable_testing()

@@ -90,6 +90,17 @@ std::vector<ir::NodeId> Group::reads() const {
   return buffers;
 }
 
+double Group::flops(const ir::Graph& graph) const {
+  if (kind != Kind::compute) return 0;
+  const ir::Node& node = graph[anchor];
+  const auto results = static_cast<double>(node.type.size());
+  const auto shape = [&](int operand) -> const Shape& { return operands[operand].view.extents; };
+  if (node.is<ir::Dot>()) return 2 * results * shape(0).back();
+  if (node.is<ir::Conv>()) return 2 * results * element_count(shape(1)) / shape(1).back();
+  if (node.is<ir::Attention>()) return 2 * (results + element_count(shape(0))) * shape(1)[1];
+  return results * element_count(node.as<ir::Pool>()->window.size);
+}
+
 std::string to_text(const FusedGraph& fused) {
   std::string lines;
   for (const Group& group : fused.groups) lines += group_text(fused.graph, group);

@@ -77,6 +77,8 @@ struct Group {
 
   /// Every buffer that the group reads, once each, in order of first use.
   std::vector<ir::NodeId> reads() const;
+  /// The arithmetic of a `compute` group's anchor; zero for the other kinds.
+  double flops(const ir::Graph& graph) const;
 };
 
 /// Each non-empty graph output is the `output` of a group, and no node is listed twice among the outputs.

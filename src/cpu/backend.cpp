@@ -1,0 +1,173 @@
+#include "cpu/backend.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "base/text.h"
+#include "cpu/kernels.h"
+#include "cpu/widen.h"
+
+namespace tfkiln::cpu {
+namespace {
+
+constexpr Index alignment = 64;
+
+plan::KernelProfile describe(const ir::Graph& graph, const passes::Group& group, std::string kernel) {
+  plan::KernelProfile profile{.origin = graph[group.anchor >= 0 ? group.anchor : group.output].origin,
+                              .kernel = std::move(kernel),
+                              .flops = group.flops(graph)};
+  std::vector<ir::NodeId> buffers = group.reads();
+  buffers.push_back(group.output);
+  for (const ir::NodeId buffer : buffers) {
+    profile.bytes += static_cast<double>(graph[buffer].type.size()) * size_of(graph[buffer].type.dtype);
+  }
+  return profile;
+}
+
+class CpuExecutable final : public plan::Executable {
+ public:
+  CpuExecutable(const passes::FusedGraph& fused, int threads, WeightCache& weights)
+      : threads_(threads), inputs_(fused.graph.inputs), outputs_(fused.graph.outputs) {
+    Planner planner(fused.graph, threads, weights);
+    for (const passes::Group& group : fused.groups) {
+      Kernel kernel = compile_group(planner, group);
+      planner.finish_kernel();
+      steps_.push_back(std::move(kernel.run));
+      descriptions_.push_back(describe(fused.graph, group, std::move(kernel.name)));
+    }
+    lay_out(planner, fused.graph);
+  }
+
+  void run(const plan::Call& call) const override {
+    with_frame(call, [this](const Frame& frame) {
+      for (const auto& step : steps_) step(frame);
+    });
+  }
+
+  std::vector<plan::KernelProfile> profile(const plan::Call& call) const override {
+    using Clock = std::chrono::steady_clock;
+    constexpr std::size_t min_runs = 5;
+    constexpr std::size_t max_runs = 200;
+    const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(500);
+    std::vector<std::vector<double>> times(steps_.size());
+    with_frame(call, [&](const Frame& frame) {
+      for (std::size_t run = 0; run < min_runs || (run < max_runs && Clock::now() < deadline); ++run) {
+        for (std::size_t step = 0; step < steps_.size(); ++step) {
+          const Clock::time_point start = Clock::now();
+          steps_[step](frame);
+          times[step].push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
+        }
+      }
+    });
+    std::vector<plan::KernelProfile> rows = descriptions_;
+    for (std::size_t step = 0; step < rows.size(); ++step) {
+      std::ranges::sort(times[step]);
+      rows[step].microseconds = times[step][times[step].size() / 2];
+    }
+    return rows;
+  }
+
+  std::size_t memory_bytes() const override { return weight_bytes_ + context_bytes(); }
+
+ private:
+  /// What one run at a time works in.
+  struct Context {
+    Tensor memory;
+    std::vector<void*> buffers;
+  };
+
+  void lay_out(const Planner& planner, const ir::Graph& graph) {
+    std::vector<plan::Lifetime> lifetimes = planner.lifetimes();
+    for (const Slot slot : inputs_) lifetimes[slot].bytes = 0;
+    for (const Slot slot : outputs_) lifetimes[slot].bytes = 0;
+    weight_bytes_ = planner.packed_bytes();
+    for (Slot slot = 0; std::cmp_less(slot, graph.nodes.size()); ++slot) {
+      if (lifetimes[slot].bytes == 0 || planner.constant(slot) == nullptr) continue;
+      constants_.emplace_back(slot, *planner.constant(slot));
+      weight_bytes_ += std::exchange(lifetimes[slot].bytes, 0);
+    }
+    arena_ = plan::plan_arena(lifetimes, alignment);
+    scratch_bytes_ = round_up(static_cast<Index>(planner.scratch_bytes()), alignment);
+  }
+
+  std::size_t context_bytes() const { return arena_.bytes + threads_ * scratch_bytes_; }
+
+  Context take_context() const {
+    if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
+      Context context = std::move(idle_.back());
+      idle_.pop_back();
+      return context;
+    }
+    Context context{Tensor(DType::uint8, {static_cast<Index>(context_bytes())})};
+    for (const std::size_t offset : arena_.offsets) {
+      context.buffers.push_back(static_cast<std::byte*>(context.memory.data()) + offset);
+    }
+    for (const auto& [slot, tensor] : constants_) context.buffers[slot] = tensor.data();
+    return context;
+  }
+
+  static void bind(Context& context, const std::vector<Slot>& slots,
+                   std::span<const plan::Binding> bindings) {
+    for (std::size_t position = 0; position < slots.size(); ++position) {
+      if (bindings[position].on_device) fail<InputError>("an engine on the CPU takes host tensors only");
+      context.buffers[slots[position]] = bindings[position].data;
+    }
+  }
+
+  template <class Body>
+  void with_frame(const plan::Call& call, const Body& body) const {
+    Context context = take_context();
+    bind(context, inputs_, call.inputs);
+    bind(context, outputs_, call.outputs);
+    std::atomic<const std::string*> error = nullptr;
+    std::byte* scratch = static_cast<std::byte*>(context.memory.data()) + arena_.bytes;
+    body(Frame{context.buffers.data(), scratch, scratch_bytes_, &error});
+    {
+      const std::scoped_lock lock(mutex_);
+      idle_.push_back(std::move(context));
+    }
+    if (error != nullptr) throw InputError(*error);
+  }
+
+  int threads_;
+  std::vector<Slot> inputs_, outputs_;
+  std::vector<std::function<void(const Frame&)>> steps_;
+  std::vector<plan::KernelProfile> descriptions_;
+  std::vector<std::pair<Slot, Tensor>> constants_;
+  plan::Arena arena_;
+  std::size_t scratch_bytes_ = 0, weight_bytes_ = 0;
+  mutable std::mutex mutex_;
+  mutable std::vector<Context> idle_;
+};
+
+class CpuBackend final : public plan::Backend {
+ public:
+  explicit CpuBackend(int threads) : threads_(threads) {}
+
+  std::string name() const override { return text("cpu ({} thread{})", threads_, threads_ == 1 ? "" : "s"); }
+
+  std::unique_ptr<plan::Executable> compile(ir::Graph graph) override {
+    return std::make_unique<CpuExecutable>(passes::fuse(widen_arithmetic(std::move(graph))), threads_,
+                                           weights_);
+  }
+
+ private:
+  int threads_;
+  WeightCache weights_;
+};
+
+}  // namespace
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): every backend is made in the same way.
+std::unique_ptr<plan::Backend> make_backend(plan::BackendOptions options) {
+  // OpenMP ends the process if it cannot start a thread.
+  constexpr int max_threads = 1024;
+  if (options.threads < 0 || options.threads > max_threads) {
+    fail<InputError>("expected 1 to {} threads, or 0 for all the cores; got {}", max_threads,
+                     options.threads);
+  }
+  return std::make_unique<CpuBackend>(options.threads == 0 ? available_threads() : options.threads);
+}
+
+}  // namespace tfkiln::cpu

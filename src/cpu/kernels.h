@@ -1,0 +1,35 @@
+#pragma once
+
+#include "cpu/planner.h"
+
+// One function for each way to run a group. Halves have been widened, so no kernel computes on them.
+
+namespace tfkiln::cpu {
+
+/// Chooses among the others.
+Kernel compile_group(Planner& planner, const passes::Group& group);
+
+/// An operand of a Dot, repeated to the batch extents of the result. A batch extent of 1 has a stride of 0.
+passes::View dot_operand_view(passes::View operand, const Shape& result);
+
+Kernel loop_kernel(Planner& planner, const passes::Group& group);
+Kernel assemble_kernel(Planner& planner, const passes::Group& group);
+Kernel rows_kernel(Planner& planner, const passes::Group& group);
+Kernel single_kernel(Planner& planner, const passes::Group& group);
+/// A Dot or Conv of float64 or int64, or a Pool of any dtype.
+Kernel plain_kernel(Planner& planner, const passes::Group& group);
+
+// The rest are for float32.
+Kernel dot_kernel(Planner& planner, const passes::Group& group);
+/// A Conv of one group, as a matrix product.
+Kernel conv_kernel(Planner& planner, const passes::Group& group);
+/// A Conv for which suits_winograd().
+Kernel winograd_kernel(Planner& planner, const passes::Group& group);
+bool suits_winograd(const Planner& planner, const passes::Group& group);
+/// A Pool, or a Conv with one channel and one feature in each group.
+Kernel channelwise_kernel(Planner& planner, const passes::Group& group);
+/// Any Conv.
+Kernel onednn_conv_kernel(Planner& planner, const passes::Group& group);
+Kernel attention_kernel(Planner& planner, const passes::Group& group);
+
+}  // namespace tfkiln::cpu
