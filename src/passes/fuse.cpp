@@ -147,15 +147,21 @@ class Fuser {
     return true;
   }
 
-  /// Hands the uses of a movement on to its operand, if all of them can read through it.
+  /// Hands each use of a movement on to the nearest node behind it that the use can read, if all have one.
   bool forward(const ir::Node& node, std::vector<Use> uses) {
-    const View movement = movement_view(graph_, node);
+    std::vector<NodeId> sources;
     for (Use& use : uses) {
-      std::optional<View> view = compose(use.view, movement);
-      if (!view || !accepts(use, *view)) return false;
-      use.view = std::move(*view);
+      const ir::Node* movement = &node;
+      for (bool is_readable = false; !is_readable; movement = &graph_[movement->operands[0]]) {
+        if (!is_movement(graph_, *movement)) return false;
+        std::optional<View> view = compose(use.view, movement_view(graph_, *movement));
+        if (!view) return false;
+        use.view = std::move(*view);
+        is_readable = accepts(use, use.view);
+      }
+      sources.push_back(static_cast<NodeId>(movement - graph_.nodes.data()));
     }
-    std::ranges::move(uses, std::back_inserter(uses_[node.operands[0]]));
+    for (std::size_t i = 0; i < uses.size(); ++i) uses_[sources[i]].push_back(std::move(uses[i]));
     return true;
   }
 

@@ -1,0 +1,1 @@
+tfkiln_test(passes tfkiln_passes tfkiln_plan)
