@@ -14,6 +14,8 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers)
 
 find_package(fmt REQUIRED)
+find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module)
+include(cmake/self_contained.cmake)
 
 # A folder of src/ as a static library: all its .cpp files, linked to the libraries named.
 function(tfkiln_layer name)
@@ -27,22 +29,19 @@ add_subdirectory(src/base)
 add_subdirectory(src/tf)
 add_subdirectory(src/ir)
 add_subdirectory(src/lower)
-
 add_subdirectory(src/passes)
 add_subdirectory(src/plan)
 add_subdirectory(src/runtime)
-
 add_subdirectory(src/cpu)
 add_subdirectory(src/cuda)
+add_subdirectory(src/engine)
+add_subdirectory(src/cli)
+add_subdirectory(python)
+
+# All that users get, without the tests.
+add_custom_target(product DEPENDS tfkiln_cli tfkiln_python)
 
 enable_testing()
 add_subdirectory(tests)
 
-if(TARGET tfkiln_runtime AND TARGET tfkiln_cpu)
-  add_subdirectory(src/engine)
-  add_subdirectory(src/cli)
-  add_subdirectory(python)
-  # All that users get, without the tests.
-  add_custom_target(product DEPENDS tfkiln_cli tfkiln_python)
-  include(cmake/install.cmake)
-endif()
+include(cmake/install.cmake)

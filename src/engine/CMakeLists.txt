@@ -17,6 +17,6 @@ target_include_directories(tfkiln INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_D
                            $<INSTALL_INTERFACE:include>)
 target_compile_features(tfkiln INTERFACE cxx_std_20)
 set_target_properties(tfkiln PROPERTIES
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+tfkiln_ship(tfkiln lib EXPORT tfkiln)

@@ -23,8 +23,7 @@ def output_of(*command, **options):
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("install")
-    for component in ((), ("--component", "dependencies")):
-        output_of("cmake", "--install", BUILD, "--prefix", folder / "first", *component)
+    output_of("cmake", "--install", BUILD, "--prefix", folder / "first", "--strip")
     yield (folder / "first").rename(folder / "moved here")
     shutil.rmtree(folder)
 
@@ -39,11 +38,12 @@ def test_the_cli_needs_only_glibc(prefix, affine, x):
     ] == []
 
 
-def test_the_module_works_beside_the_machines_cpp_runtime(prefix, affine):
+@pytest.mark.parametrize("mode", ["RTLD_LOCAL", "RTLD_GLOBAL"])
+def test_the_module_works_beside_the_machines_cpp_runtime(prefix, affine, mode):
     script = f"""
 import ctypes, glob
 for path in glob.glob("/usr/lib/*-linux-gnu/libstdc++.so.6") + glob.glob("/usr/lib64/libstdc++.so.6"):
-    ctypes.CDLL(path)
+    ctypes.CDLL(path, ctypes.{mode})
 import tfkiln
 print(tfkiln.__file__, tfkiln.build("{affine}")(x=[[1.0, 2.0]])["y:0"].tolist())
 """

@@ -1,0 +1,73 @@
+"""Makes a linked binary independent of the environment that it was built in.
+
+Each library of SOURCE that BINARY needs is copied into PREFIX/lib/tfkiln, and BINARY finds that folder and
+PREFIX/lib by relative paths. glibc and NVIDIA's libraries are not in SOURCE.
+"""
+
+import argparse
+import fcntl
+import mmap
+import os
+import struct
+import subprocess
+from pathlib import Path
+
+# A process loads one library of each name, and TensorFlow or NumPy may already have loaded an older runtime
+# than tfkiln and oneDNN need. So these copies go by names of their own.
+RENAMED = {"libstdc++.so.6": "libtfkiln-stdc++.so.6", "libgcc_s.so.1": "libtfkiln-gcc_s.so.1"}
+
+SHT_DYNSYM, STB_WEAK, STB_GNU_UNIQUE = 11, 2, 10
+
+
+def run(*command: str | Path) -> str:
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def weaken_unique_symbols(library: Path) -> None:
+    """The loader merges "unique" symbols across the whole process, however their libraries were loaded.
+
+    Two copies of the C++ runtime would then share the numbers of their locale facets but not the facets, and
+    crash in the first stream. Weak symbols are merged only among libraries that see each other.
+    """
+    with library.open("r+b") as file, mmap.mmap(file.fileno(), 0) as elf:
+        table, header_size, count = struct.unpack_from("<40xQ10xHH", elf)
+        for header in range(table, table + count * header_size, header_size):
+            kind, start, size, symbol_size = struct.unpack_from("<4xI16xQQ16xQ", elf, header)
+            if kind != SHT_DYNSYM:
+                continue
+            for info in range(start + 4, start + size, symbol_size):
+                if elf[info] >> 4 == STB_GNU_UNIQUE:
+                    elf[info] = STB_WEAK << 4 | elf[info] & 0xF
+
+
+def adopt(binary: Path, rpath: str, private: Path, options: argparse.Namespace) -> None:
+    for name in run(options.patchelf, "--print-needed", binary).split():
+        copy = private / RENAMED.get(name, name)
+        if name in RENAMED:
+            run(options.patchelf, "--replace-needed", name, copy.name, binary)
+        if copy.exists() or not (options.source / name).exists():
+            continue
+        draft = copy.with_name(f"{copy.name}.draft")
+        run(options.strip, "--strip-unneeded", "-o", draft, options.source / name)
+        weaken_unique_symbols(draft)
+        run(options.patchelf, "--set-soname", copy.name, draft)
+        adopt(draft, "$ORIGIN", private, options)
+        draft.rename(copy)
+    # Unlike a RUNPATH, an RPATH comes before LD_LIBRARY_PATH.
+    run(options.patchelf, "--force-rpath", "--set-rpath", rpath, binary)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("patchelf", "strip", "source", "prefix", "binary"):
+        parser.add_argument(name, type=Path)
+    options = parser.parse_args()
+    private = options.prefix / "lib/tfkiln"
+    private.mkdir(parents=True, exist_ok=True)
+    fcntl.flock(os.open(private, os.O_RDONLY), fcntl.LOCK_EX)
+    lib = f"$ORIGIN/{os.path.relpath(private.parent, options.binary.parent)}"
+    adopt(options.binary, f"{lib}:{lib}/tfkiln", private, options)
+
+
+if __name__ == "__main__":
+    main()
