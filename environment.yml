@@ -23,6 +23,7 @@ dependencies:
   - nlohmann_json
   - libzip
   - libcrc32c
+  - snappy
   - xxhash
   - indicators
   - dlpack

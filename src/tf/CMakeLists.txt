@@ -1,5 +1,6 @@
 find_package(Protobuf CONFIG REQUIRED)
 find_package(Crc32c REQUIRED)
+find_package(Snappy REQUIRED)
 
 add_library(tfkiln_proto STATIC proto/tensorflow.proto proto/archive.proto)
 protobuf_generate(TARGET tfkiln_proto IMPORT_DIRS ${PROJECT_SOURCE_DIR}/src PROTOC_OUT_DIR ${PROJECT_BINARY_DIR}/src)
@@ -8,4 +9,4 @@ target_compile_options(tfkiln_proto PRIVATE -w -O1)
 target_link_libraries(tfkiln_proto PUBLIC protobuf::libprotobuf)
 
 tfkiln_layer(tf tfkiln_base)
-target_link_libraries(tfkiln_tf PRIVATE tfkiln_proto Crc32c::crc32c)
+target_link_libraries(tfkiln_tf PRIVATE tfkiln_proto Crc32c::crc32c Snappy::snappy)

@@ -174,10 +174,10 @@ DType dtype_of(const proto::BundleEntry& entry, const std::string& name) {
 
 }  // namespace
 
-Checkpoint::Checkpoint(std::string prefix)
-    : prefix_(std::move(prefix)), index_(map_model_file(prefix_ + ".index")) {
+Checkpoint::Checkpoint(std::string prefix) : prefix_(std::move(prefix)) {
+  const Tensor index = map_model_file(prefix_ + ".index");
   try {
-    entries_ = read_sorted_table(bytes_of(index_));
+    entries_ = read_sorted_table(bytes_of(index));
   } catch (const FileError& error) {
     fail<FileError>("{}.index is damaged: {}", prefix_, error.what());
   }

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <string>
-#include <string_view>
 
 #include "tfkiln/tensor.h"
 
@@ -28,8 +27,7 @@ class Checkpoint {
   Tensor read_stored(const proto::BundleEntry& entry, const std::string& name);
 
   std::string prefix_;
-  Tensor index_;
-  std::map<std::string, std::string_view> entries_;
+  std::map<std::string, std::string> entries_;
   int shard_count_ = 0;
   std::map<int, Tensor> shards_;
 };

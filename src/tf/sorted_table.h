@@ -27,7 +27,7 @@ class ByteReader {
 /// A CRC-32C as these files store it.
 std::uint32_t mask_checksum(std::uint32_t checksum);
 
-/// Every entry of a table, with values that point into `file`. Verifies the checksums, and throws FileError.
-std::map<std::string, std::string_view> read_sorted_table(std::string_view file);
+/// Every entry of a table. Verifies the checksums, and throws FileError.
+std::map<std::string, std::string> read_sorted_table(std::string_view file);
 
 }  // namespace tfkiln::tf
