@@ -162,6 +162,10 @@ void Tracer::store(Draft& draft, ir::Value value, Product::Use use) {
   draft.add(value, {value.type(), use, slot});
 }
 
+void Tracer::add_checks(Draft& draft) {
+  for (const ir::Value check : std::exchange(epoch_.checks, {})) store(draft, check, Product::Use::later);
+}
+
 /// Also stores the nodes on the way that something still to come will read, so that none is computed twice.
 void Tracer::share_intermediates(Draft& draft) {
   const auto is_there = [&](ir::NodeId id) { return is_ready({builder(), id}); };
@@ -176,7 +180,7 @@ void Tracer::share_intermediates(Draft& draft) {
 Tracer::Draft Tracer::compute(std::span<const ir::Value> values, Product::Use use) {
   Draft draft;
   for (const ir::Value value : values) store(draft, value, use);
-  for (const ir::Value check : std::exchange(epoch_.checks, {})) draft.add(check, {check.type()});
+  add_checks(draft);
   if (!draft.values.empty()) share_intermediates(draft);
   return draft;
 }
@@ -357,7 +361,7 @@ void Tracer::finish(std::span<const Item> results) {
       draft.add(term(item).value, {cell.type, Product::Use::variable, next_slot_++});
     }
   }
-  for (const ir::Value check : epoch_.checks) draft.add(check, {check.type()});
+  add_checks(draft);
   ir::Graph graph = cut(draft);
   draft.step.action = std::move(finish);
   perform(std::move(draft.step), std::move(graph));

@@ -118,6 +118,7 @@ class Tracer final : public Stage {
   std::vector<ir::Value> held_values();
   void store(Draft& draft, ir::Value value, Product::Use use);
   Draft compute(std::span<const ir::Value> values, Product::Use use);
+  void add_checks(Draft& draft);
   void share_intermediates(Draft& draft);
   ir::Graph cut(Draft& draft);
   Outcome perform(Step step, ir::Graph graph);
