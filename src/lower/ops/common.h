@@ -87,6 +87,10 @@ Value from_channels_last(const Context& c, Value x);
 
 // Arithmetic.
 
+constexpr int mantissa_bits(DType dtype) {
+  return dtype == DType::bfloat16 ? 7 : dtype == DType::float16 ? 10 : dtype == DType::float32 ? 23 : 52;
+}
+
 /// Halves as float32, in which a composition keeps its range and is rounded once; other dtypes as they are.
 Value widened(Value x);
 /// The least or greatest finite number of a dtype.

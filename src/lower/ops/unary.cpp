@@ -114,10 +114,6 @@ Value population_count(Value x) {
   return cast(shifted(56), DType::uint8);
 }
 
-int mantissa_bits(DType dtype) {
-  return dtype == DType::bfloat16 ? 7 : dtype == DType::float16 ? 10 : dtype == DType::float32 ? 23 : 52;
-}
-
 Value convert(Value x, DType dtype, bool truncates) {
   if (is_float(x.dtype()) && is_float(dtype) && truncates && size_of(dtype) < size_of(x.dtype())) {
     const std::int64_t mask = -(std::int64_t{1} << (mantissa_bits(x.dtype()) - mantissa_bits(dtype)));
