@@ -22,8 +22,9 @@ Channels hue_chroma_value(const Channels& rgb) {
   const auto& [red, green, blue] = rgb;
   const Value value = maximum(maximum(red, green), blue);
   const Value chroma = value - minimum(minimum(red, green), blue);
-  const Value sixths = select(equal(red, value), (green - blue) / chroma,
-                              select(equal(green, value), (blue - red) / chroma + 2, (red - green) / chroma + 4));
+  const Value sixths =
+      select(equal(red, value), (green - blue) / chroma,
+             select(equal(green, value), (blue - red) / chroma + 2, (red - green) / chroma + 4));
   const Value hue = select(chroma > 0, sixths / 6, 0);
   return {select(hue < 0, hue + 1, hue), chroma, value};
 }
@@ -54,7 +55,8 @@ void adjust_hue(Context& c) {
 
 void adjust_saturation(Context& c) {
   const auto [hue, chroma, value] = hue_chroma_value(channels_of(c));
-  const Value saturation = clamp(saturation_of(chroma, value) * cast(scalar_operand(c, 1), hue.dtype()), 0, 1);
+  const Value saturation =
+      clamp(saturation_of(chroma, value) * cast(scalar_operand(c, 1), hue.dtype()), 0, 1);
   give_image(c, to_rgb(hue, saturation * value, value));
 }
 

@@ -10,12 +10,14 @@ namespace {
 void diag(Context& c) {
   require_rank_at_least(c, 0, 1);
   const Value index = c.builder().iota(DType::int64, c[0].size());
-  c.give(reshape(select(equal(insert_axis(index, 1), index), flattened(c[0]), 0), joined({c[0].shape(), c[0].shape()})));
+  c.give(reshape(select(equal(insert_axis(index, 1), index), flattened(c[0]), 0),
+                 joined({c[0].shape(), c[0].shape()})));
 }
 
 void diag_part(Context& c) {
   const Shape half = extents(c[0], 0, c[0].rank() / 2);
-  if (half.empty() || c[0].shape() != joined({half, half})) c.reject(0, "must have a shape whose two halves are equal");
+  if (half.empty() || c[0].shape() != joined({half, half}))
+    c.reject(0, "must have a shape whose two halves are equal");
   const std::int64_t count = element_count(half);
   c.give(reshape(slice_axis(flattened(c[0]), 0, 0, count, count + 1), half));
 }
@@ -26,7 +28,8 @@ struct Band {
   Band(const Context& c, int position) : builder(&c.builder()) {
     if (position < c.count()) {
       const Axes k = c.known_integers(position);
-      if (k.empty() || k.size() > 2 || k.front() > k.back()) c.reject(position, "must be one diagonal, or two in ascending order");
+      if (k.empty() || k.size() > 2 || k.front() > k.back())
+        c.reject(position, "must be one diagonal, or two in ascending order");
       lower = k.front();
       upper = k.back();
     }
@@ -39,13 +42,20 @@ struct Band {
     rows = row_count;
     columns = column_count;
     for (const std::int64_t diagonal : {lower, upper}) {
-      require(diagonal == 0 || (diagonal > -rows && diagonal < columns), "a {} by {} matrix has no diagonal {}", rows, columns, diagonal);
+      require(diagonal == 0 || (diagonal > -rows && diagonal < columns),
+              "a {} by {} matrix has no diagonal {}", rows, columns, diagonal);
     }
   }
 
-  std::int64_t longest() const { return std::min(rows + std::min<std::int64_t>(upper, 0), columns - std::max<std::int64_t>(lower, 0)); }
-  Shape packed_shape() const { return lower == upper ? Shape{longest()} : Shape{upper - lower + 1, longest()}; }
-  Value length(Value diagonal) const { return minimum(rows + minimum(diagonal, 0), columns - maximum(diagonal, 0)); }
+  std::int64_t longest() const {
+    return std::min(rows + std::min<std::int64_t>(upper, 0), columns - std::max<std::int64_t>(lower, 0));
+  }
+  Shape packed_shape() const {
+    return lower == upper ? Shape{longest()} : Shape{upper - lower + 1, longest()};
+  }
+  Value length(Value diagonal) const {
+    return minimum(rows + minimum(diagonal, 0), columns - maximum(diagonal, 0));
+  }
 
   /// Where a diagonal begins in its packed row.
   Value indent(Value diagonal) const {
@@ -56,12 +66,14 @@ struct Band {
   /// The matrices that have the `packed` band and are `background` elsewhere.
   Value unpack(Value packed, Value background) const {
     const int batch_axes = packed.rank() - static_cast<int>(packed_shape().size());
-    require(extents(packed, batch_axes) == packed_shape(), "the diagonals have the shape {}, which must end in {}",
-            to_string(packed.shape()), to_string(packed_shape()));
+    require(extents(packed, batch_axes) == packed_shape(),
+            "the diagonals have the shape {}, which must end in {}", to_string(packed.shape()),
+            to_string(packed_shape()));
     const Value column = coordinate(*builder, {rows, columns}, 1);
     const Value diagonal = column - coordinate(*builder, {rows, columns}, 0);
     const Value index = (upper - diagonal) * longest() + column - maximum(diagonal, 0) + indent(diagonal);
-    const Value spread = reshape(gather(as_matrix(packed, batch_axes), 1, index), joined({extents(packed, 0, batch_axes), index.shape()}));
+    const Value spread = reshape(gather(as_matrix(packed, batch_axes), 1, index),
+                                 joined({extents(packed, 0, batch_axes), index.shape()}));
     return select((diagonal >= lower) & (diagonal <= upper), spread, background);
   }
 
@@ -70,7 +82,9 @@ struct Band {
   bool right_above = false, right_below = false;
 };
 
-Value padding_value(const Context& c) { return c.count() > 1 ? scalar_operand(c, c.count() - 1) : c.builder().scalar(c[0].dtype(), 0); }
+Value padding_value(const Context& c) {
+  return c.count() > 1 ? scalar_operand(c, c.count() - 1) : c.builder().scalar(c[0].dtype(), 0);
+}
 
 void matrix_diag(Context& c) {
   Band band(c, 1);
@@ -99,7 +113,8 @@ void matrix_diag_part(Context& c) {
   const Value step = coordinate(c.builder(), packed, 1) - band.indent(diagonal);
   const Value index = (step + maximum(-diagonal, 0)) * band.columns + step + maximum(diagonal, 0);
   const int batch_axes = c[0].rank() - 2;
-  const Value taken = select((step >= 0) & (step < band.length(diagonal)), gather(as_matrix(c[0], batch_axes), 1, index), padding_value(c));
+  const Value taken = select((step >= 0) & (step < band.length(diagonal)),
+                             gather(as_matrix(c[0], batch_axes), 1, index), padding_value(c));
   c.give(reshape(taken, joined({extents(c[0], 0, batch_axes), band.packed_shape()})));
 }
 
@@ -116,7 +131,8 @@ using namespace dtypes;
 constexpr Mode by_parts = Mode::by_parts;
 constexpr std::string_view left = "align=LEFT_LEFT";
 constexpr std::string_view right_left = "align=RIGHT_LEFT";
-constexpr std::string_view diag_operands = "diagonal, k:constant, num_rows:constant, num_cols:constant, padding_value";
+constexpr std::string_view diag_operands =
+    "diagonal, k:constant, num_rows:constant, num_cols:constant, padding_value";
 
 constexpr auto ops = std::to_array<Op>({
     {"Diag", "diagonal", numbers, diag, "", by_parts},

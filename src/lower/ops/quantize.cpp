@@ -17,19 +17,23 @@ struct Levels {
   double low, high;
 
   Levels(std::int64_t bits, bool is_signed, bool is_narrow)
-      : low(is_signed ? -std::ldexp(1, static_cast<int>(bits) - 1) : 0), high(low + std::ldexp(1, static_cast<int>(bits)) - 1) {
+      : low(is_signed ? -std::ldexp(1, static_cast<int>(bits) - 1) : 0),
+        high(low + std::ldexp(1, static_cast<int>(bits)) - 1) {
     if (is_narrow) low += 1;
   }
   double steps() const { return high - low; }
 };
 
-Levels levels_of(DType dtype, bool is_narrow) { return {static_cast<std::int64_t>(8 * size_of(dtype)), !is_unsigned(dtype), is_narrow}; }
+Levels levels_of(DType dtype, bool is_narrow) {
+  return {static_cast<std::int64_t>(8 * size_of(dtype)), !is_unsigned(dtype), is_narrow};
+}
 
 /// From operands 1 and 2: scalars, or with an axis one entry for each position along it.
 Range range_operands(const Context& c, std::optional<std::int64_t> axis) {
   if (!axis) return {scalar_operand(c, 1), scalar_operand(c, 2)};
   const auto per_channel = [&](int position) {
-    if (c[position].size() != c[0].extent(*axis)) c.reject(position, text("must have {} elements", c[0].extent(*axis)));
+    if (c[position].size() != c[0].extent(*axis))
+      c.reject(position, text("must have {} elements", c[0].extent(*axis)));
     return along(c[position], static_cast<int>(*axis), c[0].rank());
   };
   return {per_channel(1), per_channel(2)};
@@ -89,14 +93,19 @@ void quantize_and_dequantize(Context& c) {
   const Value high_scale = scale_to_level(range.high, levels.high);
   const Value keeps_low = low_scale < high_scale;
   const Value step = select(keeps_low, range.low / levels.low, range.high / levels.high);
-  const Value x = is_given ? clamp(c[0], select(keeps_low, range.low, levels.low * step), select(keeps_low, levels.high * step, range.high)) : c[0];
+  const Value x = is_given ? clamp(c[0], select(keeps_low, range.low, levels.low * step),
+                                   select(keeps_low, levels.high * step, range.high))
+                           : c[0];
   const Value scaled = x * minimum(low_scale, high_scale);
-  c.give((choice(c, "round_mode", {"HALF_TO_EVEN", "HALF_UP"}) == 0 ? rint(scaled) : floor(scaled + 0.5)) * step);
+  c.give((choice(c, "round_mode", {"HALF_TO_EVEN", "HALF_UP"}) == 0 ? rint(scaled) : floor(scaled + 0.5)) *
+         step);
 }
 
 enum class Mapping : std::uint8_t { min_combined, min_first, scaled };
 
-Mapping mapping_of(const Context& c) { return static_cast<Mapping>(choice(c, "mode", {"MIN_COMBINED", "MIN_FIRST", "SCALED"})); }
+Mapping mapping_of(const Context& c) {
+  return static_cast<Mapping>(choice(c, "mode", {"MIN_COMBINED", "MIN_FIRST", "SCALED"}));
+}
 
 void dequantize(Context& c) {
   const Mapping mapping = mapping_of(c);
@@ -110,7 +119,8 @@ void dequantize(Context& c) {
   } else if (mapping == Mapping::min_first) {
     result = (select(equal(low, high), low, round_away(low / step) * step) - levels.low * step) + x * step;
   } else {
-    result = x * (is_unsigned(c[0].dtype()) ? high / levels.high : maximum(low / levels.low, high / levels.high));
+    result =
+        x * (is_unsigned(c[0].dtype()) ? high / levels.high : maximum(low / levels.low, high / levels.high));
   }
   c.give(cast(result, c.dtype("dtype")));
 }
@@ -121,11 +131,13 @@ void quantize(Context& c) {
   const Levels levels = levels_of(dtype, mapping == Mapping::scaled && c.flag("narrow_range"));
   const Range given = range_operands(c, channel_axis(c));
   c.check(given.low <= given.high, "the range's minimum exceeds its maximum");
-  const Value least_width = maximum(maximum(abs(given.low), abs(given.high)), 1) * c.number("ensure_minimum_range");
+  const Value least_width =
+      maximum(maximum(abs(given.low), abs(given.high)), 1) * c.number("ensure_minimum_range");
   Value low = minimum(given.low, 0);
   Value high = maximum(maximum(given.high, low + least_width), 0);
   Value scale = levels.steps() / (high - low);
-  const auto rounded = choice(c, "round_mode", {"HALF_AWAY_FROM_ZERO", "HALF_TO_EVEN"}) == 0 ? round_away : rint;
+  const auto rounded =
+      choice(c, "round_mode", {"HALF_AWAY_FROM_ZERO", "HALF_TO_EVEN"}) == 0 ? round_away : rint;
   Value level;
   if (mapping == Mapping::min_combined) {
     level = rounded((clamp(c[0], low, high) - low) * scale + levels.low);
@@ -145,18 +157,25 @@ using namespace dtypes;
 constexpr DTypes float32{DType::float32};
 constexpr std::string_view fake_defaults = "min=-6 max=6 num_bits=8 narrow_range=false";
 constexpr std::string_view round_trip_defaults =
-    "signed_input=true num_bits=8 range_given=false input_min=0 input_max=0 round_mode=HALF_TO_EVEN narrow_range=false axis=-1";
+    "signed_input=true num_bits=8 range_given=false input_min=0 input_max=0 round_mode=HALF_TO_EVEN "
+    "narrow_range=false axis=-1";
 
 constexpr auto ops = std::to_array<Op>({
-    {"Dequantize", "input, min_range, max_range", integers, dequantize, "mode=MIN_COMBINED narrow_range=false axis=-1 dtype=float32"},
+    {"Dequantize", "input, min_range, max_range", integers, dequantize,
+     "mode=MIN_COMBINED narrow_range=false axis=-1 dtype=float32"},
     {"FakeQuantWithMinMaxArgs", "inputs", float32, fake_quantize_by_attributes, fake_defaults},
-    {"FakeQuantWithMinMaxVars", "inputs, min:either, max:either", float32, [](Context& c) { fake_quantize(c, range_operands(c, std::nullopt)); }, fake_defaults},
-    {"FakeQuantWithMinMaxVarsPerChannel", "inputs, min:either, max:either", float32, [](Context& c) { fake_quantize(c, range_operands(c, -1)); }, fake_defaults},
+    {"FakeQuantWithMinMaxVars", "inputs, min:either, max:either", float32,
+     [](Context& c) { fake_quantize(c, range_operands(c, std::nullopt)); }, fake_defaults},
+    {"FakeQuantWithMinMaxVarsPerChannel", "inputs, min:either, max:either", float32,
+     [](Context& c) { fake_quantize(c, range_operands(c, -1)); }, fake_defaults},
     {"QuantizeAndDequantize", "input", floats, quantize_and_dequantize, round_trip_defaults},
-    {"QuantizeAndDequantizeV2", "input, input_min:either, input_max:either", floats, quantize_and_dequantize, round_trip_defaults},
-    {"QuantizeAndDequantizeV3", "input, input_min:either, input_max:either, num_bits:constant", floats, quantize_and_dequantize,
+    {"QuantizeAndDequantizeV2", "input, input_min:either, input_max:either", floats, quantize_and_dequantize,
+     round_trip_defaults},
+    {"QuantizeAndDequantizeV3", "input, input_min:either, input_max:either, num_bits:constant", floats,
+     quantize_and_dequantize,
      "signed_input=true range_given=true round_mode=HALF_TO_EVEN narrow_range=false axis=-1"},
-    {"QuantizeAndDequantizeV4", "input, input_min:either, input_max:either", floats, quantize_and_dequantize, round_trip_defaults},
+    {"QuantizeAndDequantizeV4", "input, input_min:either, input_max:either", floats, quantize_and_dequantize,
+     round_trip_defaults},
     {"QuantizeV2", "input, min_range, max_range", float32, quantize,
      "mode=MIN_COMBINED round_mode=HALF_AWAY_FROM_ZERO narrow_range=false axis=-1 ensure_minimum_range=0.01"},
 });

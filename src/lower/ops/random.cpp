@@ -25,7 +25,9 @@ class Philox {
     return {key, 0, mixer.two_words()};
   }
 
-  Philox after(std::uint64_t blocks) const { return {key_, low_ + blocks, high_ + (low_ + blocks < low_ ? 1 : 0)}; }
+  Philox after(std::uint64_t blocks) const {
+    return {key_, low_ + blocks, high_ + (low_ + blocks < low_ ? 1 : 0)};
+  }
   std::array<std::uint64_t, 3> state() const { return {key_, low_, high_}; }
 
   std::uint32_t word() {
@@ -94,7 +96,8 @@ using Sampler = std::function<Tensor(Philox)>;
 
 Term draw_stateful(const Context& c, std::uint64_t blocks, const Sampler& sample) {
   const auto make = [&] {
-    std::array seeds{static_cast<std::uint64_t>(c.integer("seed")), static_cast<std::uint64_t>(c.integer("seed2"))};
+    std::array seeds{static_cast<std::uint64_t>(c.integer("seed")),
+                     static_cast<std::uint64_t>(c.integer("seed2"))};
     if (seeds[0] == 0 && seeds[1] == 0) {
       std::random_device entropy;
       for (std::uint64_t& seed : seeds) seed = std::uniform_int_distribution<std::uint64_t>()(entropy);
@@ -124,7 +127,8 @@ Value draw(const Context& c, Seeding seeding, std::int64_t count, const Sampler&
     const std::int64_t algorithm = c.known_integer(3);
     if (algorithm != 1 && algorithm != 3) fail<UnsupportedError>("the algorithm {} is not Philox", algorithm);
   }
-  const Value state = scrambles ? seed_operand(c, 1) : concat(std::array{slice_axis(c[1], 0, 0, 1), slice_axis(c[2], 0, 0, 2)}, 0);
+  const Value state = scrambles ? seed_operand(c, 1)
+                                : concat(std::array{slice_axis(c[1], 0, 0, 1), slice_axis(c[2], 0, 0, 2)}, 0);
   const auto from_state = [=](std::span<const Tensor> arguments) {
     const auto words = arguments[0].values<const std::uint64_t>();
     return std::vector{sample(scrambles ? Philox::scrambled(words) : Philox(words[0], words[1], words[2]))};
@@ -146,17 +150,21 @@ void normal_within(double limit, Philox generator, DType dtype, std::span<double
   }
 }
 
-void normal(Philox generator, DType dtype, std::span<double> values) { normal_within(HUGE_VAL, generator, dtype, values); }
+void normal(Philox generator, DType dtype, std::span<double> values) {
+  normal_within(HUGE_VAL, generator, dtype, values);
+}
 
 /// Each block's worth of values has its own stretch of the sequence.
 void truncated_normal(Philox generator, DType dtype, std::span<double> values) {
   const std::size_t group = dtype == DType::float64 ? 2 : 4;
   for (std::size_t first = 0; first < values.size(); first += group) {
-    normal_within(2, generator.after(first * blocks_per_value / 4), dtype, values.subspan(first, std::min(group, values.size() - first)));
+    normal_within(2, generator.after(first * blocks_per_value / 4), dtype,
+                  values.subspan(first, std::min(group, values.size() - first)));
   }
 }
 
-Value random_floats(const Context& c, Seeding seeding, Distribution distribution, const Shape& shape, DType dtype) {
+Value random_floats(const Context& c, Seeding seeding, Distribution distribution, const Shape& shape,
+                    DType dtype) {
   if (!is_float(dtype)) fail<UnsupportedError>("it draws floats, not {}", dtype);
   return draw(c, seeding, element_count(shape), [=](Philox generator) {
     const Tensor values(DType::float64, shape);
@@ -179,7 +187,8 @@ void integers_op(Context& c) {
   const bool is_wide = size_of(low.dtype()) == 8;
   const Value bits = draw(c, Source, element_count(shape), [=](Philox generator) {
     Tensor words(DType::uint64, shape);
-    for (std::uint64_t& word : words.values<std::uint64_t>()) word = is_wide ? generator.two_words() : generator.word();
+    for (std::uint64_t& word : words.values<std::uint64_t>())
+      word = is_wide ? generator.two_words() : generator.word();
     return words;
   });
   c.give(low + cast(bits % (cast(high, DType::uint64) - cast(low, DType::uint64)), low.dtype()));
@@ -203,7 +212,8 @@ void multinomial(Context& c) {
   require(raw.extent(1) > 0, "there are no classes");
   const Value logits = select(is_finite(raw), raw, -HUGE_VAL);
   const Value totals = scan(around_axis(exp(logits - reduce(logits, ScalarOp::max, {1})), 1), ScalarOp::add);
-  const Value drawn = random_floats(c, Seeding::stateful, uniform, {raw.extent(0), 1, c.known_integer(1)}, DType::float64);
+  const Value drawn =
+      random_floats(c, Seeding::stateful, uniform, {raw.extent(0), 1, c.known_integer(1)}, DType::float64);
   const Value passed = totals <= drawn * slice_axis(totals, 1, raw.extent(1) - 1, 1);
   c.give(drop_axes(sum(cast(passed, c.dtype("output_dtype")), {1}), {1}));
 }
@@ -211,7 +221,8 @@ void multinomial(Context& c) {
 void key_and_counter(Context& c) {
   const auto scramble = [](std::span<const Tensor> seeds) {
     const auto state = Philox::scrambled(seeds[0].values<const std::uint64_t>()).state();
-    return std::vector{Tensor::copy_of(DType::uint64, {1}, state.data()), Tensor::copy_of(DType::uint64, {2}, &state[1])};
+    return std::vector{Tensor::copy_of(DType::uint64, {1}, state.data()),
+                       Tensor::copy_of(DType::uint64, {2}, &state[1])};
   };
   for (const Term& result : c.stage().host(scramble, {seed_operand(c, 0)}, Effect::pure)) c.give(result);
 }
@@ -233,8 +244,8 @@ constexpr std::string_view in_float32 = "dtype=float32";
 constexpr std::string_view only_philox = "Philox only.";
 
 constexpr auto ops = std::to_array<Op>({
-    {"Multinomial", "logits, num_samples:constant", floats, multinomial, "seed=0 seed2=0 output_dtype=int64", host,
-     "A seeded node repeats TensorFlow's draws only on its first run."},
+    {"Multinomial", "logits, num_samples:constant", floats, multinomial, "seed=0 seed2=0 output_dtype=int64",
+     host, "A seeded node repeats TensorFlow's draws only on its first run."},
     {"RandomShuffle", "value", reals | booleans, shuffle, unseeded, host},
     {"RandomStandardNormal", "shape:constant", indices, floats_op<stateful, normal>, unseeded, host},
     {"RandomUniform", "shape:constant", indices, floats_op<stateful, uniform>, unseeded, host},
@@ -245,11 +256,14 @@ constexpr auto ops = std::to_array<Op>({
     {"StatelessRandomNormal", seeded, indices, floats_op<from_seed, normal>, in_float32, host},
     {"StatelessRandomNormalV2", keyed, indices, floats_op<from_key, normal>, in_float32, host, only_philox},
     {"StatelessRandomUniform", seeded, indices, floats_op<from_seed, uniform>, in_float32, host},
-    {"StatelessRandomUniformInt", "shape:constant, seed, *minval, maxval", indices, integers_op<from_seed>, "", host},
-    {"StatelessRandomUniformIntV2", "shape:constant, key, counter, alg:constant, *minval, maxval", indices, integers_op<from_key>, "", host, only_philox},
+    {"StatelessRandomUniformInt", "shape:constant, seed, *minval, maxval", indices, integers_op<from_seed>,
+     "", host},
+    {"StatelessRandomUniformIntV2", "shape:constant, key, counter, alg:constant, *minval, maxval", indices,
+     integers_op<from_key>, "", host, only_philox},
     {"StatelessRandomUniformV2", keyed, indices, floats_op<from_key, uniform>, in_float32, host, only_philox},
     {"StatelessTruncatedNormal", seeded, indices, floats_op<from_seed, truncated_normal>, in_float32, host},
-    {"StatelessTruncatedNormalV2", keyed, indices, floats_op<from_key, truncated_normal>, in_float32, host, only_philox},
+    {"StatelessTruncatedNormalV2", keyed, indices, floats_op<from_key, truncated_normal>, in_float32, host,
+     only_philox},
     {"TruncatedNormal", "shape:constant", indices, floats_op<stateful, truncated_normal>, unseeded, host},
 });
 

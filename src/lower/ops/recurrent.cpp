@@ -18,17 +18,31 @@ struct Weights {
   Value of_input, of_state;
 };
 
-Value gate(Value gates, int position, std::int64_t units) { return slice_axis(gates, 1, position * units, units); }
+Value gate(Value gates, int position, std::int64_t units) {
+  return slice_axis(gates, 1, position * units, units);
+}
 
 /// The outputs of an LSTM step, in the ops' order.
-enum Output : std::uint8_t { input_gate, cell, forget_gate, output_gate, candidate, squashed_cell, hidden, output_count };
+enum Output : std::uint8_t {
+  input_gate,
+  cell,
+  forget_gate,
+  output_gate,
+  candidate,
+  squashed_cell,
+  hidden,
+  output_count
+};
 using Step = std::array<Value, output_count>;
 
 /// Reads the operands x, cs_prev, h_prev, w, wci, wcf, wco, b, from position `first` on.
 class Lstm {
  public:
   Lstm(const Context& c, int first, bool forget_gate_is_second)
-      : context_(&c), first_(first), forget_position_(forget_gate_is_second ? 1 : 2), units_(c.ranked(first + 1, 2).extent(1)),
+      : context_(&c),
+        first_(first),
+        forget_position_(forget_gate_is_second ? 1 : 2),
+        units_(c.ranked(first + 1, 2).extent(1)),
         weights_(c, first + 3, c[first].extent(-1), units_, 4) {
     require_same_shape(c, first + 2, first + 1);
     require(c[first].extent(-2) == c[first + 1].extent(0), "the input and the state differ in batch size");
@@ -36,19 +50,24 @@ class Lstm {
     last_[hidden] = c[first + 2];
   }
 
-  Value projected_input() const { return matmul((*context_)[first_], weights_.of_input) + context_->ranked(first_ + 7, 1); }
+  Value projected_input() const {
+    return matmul((*context_)[first_], weights_.of_input) + context_->ranked(first_ + 7, 1);
+  }
 
-  const Step& step(Value projected) {
+  Step step(Value projected) {
     const Value gates = projected + matmul(last_[hidden], weights_.of_state);
     const auto peeping = [&](Value sum, Value state, int peephole) {
-      return sigmoid(context_->flag("use_peephole") ? sum + state * context_->ranked(first_ + 4 + peephole, 1) : sum);
+      return sigmoid(context_->flag("use_peephole") ? sum + state * context_->ranked(first_ + 4 + peephole, 1)
+                                                    : sum);
     };
     Step next;
     next[input_gate] = peeping(gate(gates, 0, units_), last_[cell], 0);
-    next[forget_gate] = peeping(gate(gates, forget_position_, units_) + context_->number("forget_bias"), last_[cell], 1);
+    next[forget_gate] =
+        peeping(gate(gates, forget_position_, units_) + context_->number("forget_bias"), last_[cell], 1);
     next[candidate] = tanh(gate(gates, 3 - forget_position_, units_));
     next[cell] = next[input_gate] * next[candidate] + next[forget_gate] * last_[cell];
-    if (const float limit = context_->number("cell_clip"); limit > 0) next[cell] = clamp(next[cell], -limit, limit);
+    if (const float limit = context_->number("cell_clip"); limit > 0)
+      next[cell] = clamp(next[cell], -limit, limit);
     next[output_gate] = peeping(gate(gates, 3, units_), next[cell], 2);
     next[squashed_cell] = tanh(next[cell]);
     next[hidden] = next[output_gate] * next[squashed_cell];
@@ -78,7 +97,8 @@ void lstm_sequence(Context& c) {
   const Value projected = lstm.projected_input();
   std::vector<Step> steps;
   steps.reserve(length);
-  for (std::int64_t time = 0; time < length; ++time) steps.push_back(lstm.step(element_at(projected, 0, time)));
+  for (std::int64_t time = 0; time < length; ++time)
+    steps.push_back(lstm.step(element_at(projected, 0, time)));
   for (int output = 0; output < output_count; ++output) {
     std::vector<Value> series(total, c.builder().full(c[2].dtype(), c[2].shape(), 0));
     for (std::int64_t time = 0; time < length; ++time) series[time] = steps[time].at(output);
@@ -99,16 +119,19 @@ void gru_cell(Context& c) {
   const Value reset = gate(gates, 0, units);
   const Value update = gate(gates, 1, units);
   const Value proposal = tanh(affine(3, 1, reset * state));
-  for (const Value output : {reset, update, proposal, update * (state - proposal) + proposal}) c.give(output);
+  const Value next = update * (state - proposal) + proposal;
+  for (const Value output : {reset, update, proposal, next}) c.give(output);
 }
 
 using namespace dtypes;
-constexpr std::string_view sequence_operands = "seq_len_max:constant, *x, cs_prev, h_prev, w:either, wci, wcf, wco, b";
+constexpr std::string_view sequence_operands =
+    "seq_len_max:constant, *x, cs_prev, h_prev, w:either, wci, wcf, wco, b";
 constexpr std::string_view lstm_defaults = "forget_bias=1 cell_clip=3 use_peephole=false";
 
 constexpr auto ops = std::to_array<Op>({
     {"BlockLSTM", sequence_operands, floats, lstm_sequence<false>, lstm_defaults},
-    {"BlockLSTMV2", sequence_operands, floats, lstm_sequence<true>, "forget_bias=0 cell_clip=0 use_peephole=false"},
+    {"BlockLSTMV2", sequence_operands, floats, lstm_sequence<true>,
+     "forget_bias=0 cell_clip=0 use_peephole=false"},
     {"GRUBlockCell", "x, h_prev, w_ru:either, w_c:either, b_ru, b_c", floats, gru_cell},
     {"LSTMBlockCell", "x, cs_prev, h_prev, w:either, wci, wcf, wco, b", floats, lstm_cell, lstm_defaults},
 });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "ir/evaluate.h"
 #include "lower/ops/complex.h"
 
 namespace tfkiln::lower {
@@ -83,6 +84,40 @@ Value running_log_sum_exp(Value x) {
   return x;
 }
 
+/// The positions of each row's k greatest elements, in the order in which TensorFlow leaves them when it is
+/// told not to sort: that of a heap with the least of them on top.
+Tensor heap_order(const Tensor& rows, std::int64_t k) {
+  const Tensor wide = ir::cast(rows, is_float(rows.dtype())          ? DType::float64
+                                     : rows.dtype() == DType::uint64 ? DType::uint64
+                                                                     : DType::int64);
+  const auto greater = [&](std::int64_t a, std::int64_t b) {
+    const auto compare = [&](auto values) {
+      return values[a] > values[b] || (!(values[a] < values[b]) && a < b);
+    };
+    return wide.dtype() == DType::float64 ? compare(wide.values<double>())
+           : wide.dtype() == DType::int64 ? compare(wide.values<std::int64_t>())
+                                          : compare(wide.values<std::uint64_t>());
+  };
+  const std::int64_t width = rows.shape()[1];
+  Tensor result(DType::int64, {rows.shape()[0], k});
+  auto position = result.values<std::int64_t>().begin();
+  for (std::int64_t first = 0; first < rows.size(); first += width) {
+    Axes heap = axis_range(first, first + k + 1);
+    std::make_heap(heap.begin(), heap.end(), greater);
+    std::pop_heap(heap.begin(), heap.end(), greater);
+    heap.pop_back();
+    for (std::int64_t next = first + k + 1; next < first + width; ++next) {
+      if (!greater(next, heap.front())) continue;
+      std::pop_heap(heap.begin(), heap.end(), greater);
+      heap.back() = next;
+      std::push_heap(heap.begin(), heap.end(), greater);
+    }
+    position =
+        std::transform(heap.begin(), heap.end(), position, [&](std::int64_t flat) { return flat - first; });
+  }
+  return result;
+}
+
 void lower_top_k(Context& c) {
   require_rank_at_least(c, 0, 1);
   const std::int64_t k = c.count() > 1 ? c.known_integer(1) : c.integer("k");
@@ -90,7 +125,12 @@ void lower_top_k(Context& c) {
   const int last = c[0].rank() - 1;
   const Shape shape = joined({extents(c[0], 0, last), {k}});
   const Value rows = as_matrix(c[0], last);
-  const Value best = top_k(rows, k);
+  const auto unsorted = [k](std::span<const Tensor> arguments) {
+    return std::vector{heap_order(arguments[0], k)};
+  };
+  const bool is_sorted = c.flag("sorted") || k <= 1 || k == rows.extent(1);
+  const Value best =
+      is_sorted ? top_k(rows, k) : c.stage().host(unsorted, {rows}, Effect::pure).front().value;
   c.give(reshape(gather_batched(rows, 1, best, 1), shape));
   c.give(cast(reshape(best, shape), c.dtype("index_type")));
 }
@@ -121,6 +161,9 @@ using namespace dtypes;
 constexpr std::string_view reduce_operands = "input, reduction_indices:constant";
 constexpr std::string_view drops_axes = "keep_dims=false";
 constexpr std::string_view forwards = "exclusive=false reverse=false";
+constexpr std::string_view top_k_defaults = "sorted=true index_type=int32";
+constexpr std::string_view top_k_limits =
+    "With sorted=false it runs on the host, to give TensorFlow's order.";
 
 constexpr auto ops = std::to_array<Op>({
     {"All", reduce_operands, booleans, reduction<extreme<ScalarOp::min>>, drops_axes},
@@ -144,8 +187,8 @@ constexpr auto ops = std::to_array<Op>({
     {"NthElement", "input, n:constant", reals, nth_element, "reverse=false"},
     {"Prod", reduce_operands, numbers, prod, drops_axes},
     {"Sum", reduce_operands, numbers, reduction<sum>, drops_axes, Mode::by_parts},
-    {"TopK", "input", reals, lower_top_k, "index_type=int32", Mode::device, "Always sorts."},
-    {"TopKV2", "input, k:constant", reals, lower_top_k, "index_type=int32", Mode::device, "Always sorts."},
+    {"TopK", "input", reals, lower_top_k, top_k_defaults, Mode::device, top_k_limits},
+    {"TopKV2", "input, k:constant", reals, lower_top_k, top_k_defaults, Mode::device, top_k_limits},
 });
 
 }  // namespace

@@ -1,4 +1,5 @@
-// Resizing and cropping images. Coordinates are computed in float32, step by step as TensorFlow computes them.
+// Resizing and cropping images. Coordinates are computed in float32, step by step as TensorFlow computes
+// them.
 
 #include <algorithm>
 #include <cmath>
@@ -22,13 +23,18 @@ struct Grid {
   float source(std::int64_t i) const {
     return centres_pixels ? (static_cast<float>(i) + 0.5F) * scale() - 0.5F : static_cast<float>(i) * scale();
   }
-  std::int64_t clamped(float position) const { return std::clamp<std::int64_t>(static_cast<std::int64_t>(position), 0, from - 1); }
+  std::int64_t clamped(float position) const {
+    return std::clamp<std::int64_t>(static_cast<std::int64_t>(position), 0, from - 1);
+  }
 };
 
 Shape image_size(const Context& c, int position) {
   Shape size = shape_operand(c, position);
-  const auto is_valid = [](std::int64_t extent) { return extent > 0 && extent <= std::numeric_limits<std::int32_t>::max(); };
-  if (size.size() != 2 || !std::ranges::all_of(size, is_valid)) c.reject(position, "must be a positive height and width");
+  const auto is_valid = [](std::int64_t extent) {
+    return extent > 0 && extent <= std::numeric_limits<std::int32_t>::max();
+  };
+  if (size.size() != 2 || !std::ranges::all_of(size, is_valid))
+    c.reject(position, "must be a positive height and width");
   require(c.ranked(0, 4).extent(1) > 0 && c[0].extent(2) > 0, "the image is empty");
   return size;
 }
@@ -61,7 +67,8 @@ Value nearest(Value x, int axis, const Grid& grid) {
     only_repeats = only_repeats && sources.back() == i / copies;
   }
   if (!only_repeats) return gather(x, axis, x.builder().integers(sources, DType::int32));
-  const Value repeated = broadcast(insert_axis(x, axis + 1), joined({extents(x, 0, axis + 1), {copies}, extents(x, axis + 1)}));
+  const Value repeated =
+      broadcast(insert_axis(x, axis + 1), joined({extents(x, 0, axis + 1), {copies}, extents(x, axis + 1)}));
   return reshape(repeated, joined({extents(x, 0, axis), {grid.to}, extents(x, axis + 1)}));
 }
 
@@ -78,7 +85,8 @@ Value linear(Value x, int axis, const Grid& grid) {
     fractions.push_back(position - std::floor(position));
   }
   ir::Builder& builder = x.builder();
-  return lerp(gather(x, axis, builder.integers(lows, DType::int32)), gather(x, axis, builder.integers(highs, DType::int32)),
+  return lerp(gather(x, axis, builder.integers(lows, DType::int32)),
+              gather(x, axis, builder.integers(highs, DType::int32)),
               along(builder.reals(fractions, x.dtype()), axis, x.rank()));
 }
 
@@ -108,10 +116,12 @@ Value resample(Value x, int axis, std::vector<Taps> positions) {
     }
   }
   const Value index = reshape(x.builder().integers(sources, DType::int32), {std::ssize(positions), width});
-  const Value factor = reshape(x.builder().reals(weights, x.dtype()), joined({index.shape(), Shape(x.rank() - axis - 1, 1)}));
+  const Value factor =
+      reshape(x.builder().reals(weights, x.dtype()), joined({index.shape(), Shape(x.rank() - axis - 1, 1)}));
   if (width > most_unrolled) return drop_axes(sum(gather(x, axis, index) * factor, {axis + 1}), {axis + 1});
   Value total = x.builder().scalar(x.dtype(), 0);
-  for (std::int64_t tap = 0; tap < width; ++tap) total = total + gather(x, axis, element_at(index, 1, tap)) * element_at(factor, 1, tap);
+  for (std::int64_t tap = 0; tap < width; ++tap)
+    total = total + gather(x, axis, element_at(index, 1, tap)) * element_at(factor, 1, tap);
   return total;
 }
 
@@ -130,7 +140,8 @@ Value cubic(Value x, int axis, const Grid& grid) {
     for (const float offset : {-1.F, 0.F, 1.F, 2.F}) {
       const std::int64_t source = grid.clamped(base + offset);
       if (grid.centres_pixels && static_cast<float>(source) != base + offset) continue;
-      positions[i].push_back({source, cubic_kernel(std::abs(offset - fraction), grid.centres_pixels ? -0.5 : -0.75)});
+      positions[i].push_back(
+          {source, cubic_kernel(std::abs(offset - fraction), grid.centres_pixels ? -0.5 : -0.75)});
     }
     normalise(positions[i]);
   }
@@ -144,7 +155,8 @@ Value area(Value x, int axis, const Grid& grid) {
     const float end = grid.source(i + 1);
     for (auto pixel = static_cast<std::int64_t>(begin); static_cast<float>(pixel) < end; ++pixel) {
       const auto edge = static_cast<float>(pixel);
-      positions[i].push_back({grid.clamped(edge), (std::min(edge + 1, end) - std::max(edge, begin)) / grid.scale()});
+      positions[i].push_back(
+          {grid.clamped(edge), (std::min(edge + 1, end) - std::max(edge, begin)) / grid.scale()});
     }
   }
   return resample(x, axis, std::move(positions));
@@ -162,7 +174,9 @@ double lanczos(double x) {
 }
 
 double mitchell(double x) {
-  return x >= 2 ? 0 : x >= 1 ? ((-7.0 / 18 * x + 2) * x - 10.0 / 3) * x + 16.0 / 9 : (7.0 / 6 * x - 2) * x * x + 8.0 / 9;
+  return x >= 2   ? 0
+         : x >= 1 ? ((-7.0 / 18 * x + 2) * x - 10.0 / 3) * x + 16.0 / 9
+                  : (7.0 / 6 * x - 2) * x * x + 8.0 / 9;
 }
 
 Kernel sampling_kernel(const Context& c) {
@@ -171,19 +185,26 @@ Kernel sampling_kernel(const Context& c) {
       {3, lanczos<3>},
       {5, lanczos<5>},
       {1.5, [](double x) { return x >= 1.5 ? 0 : std::exp(-2 * x * x); }},
-      {1, [](double x) { return x < 0.5 ? 1 : x == 0.5 ? 0.5 : 0; }},
+      {1, [](double x) { return x < 0.5    ? 1
+                                : x == 0.5 ? 0.5
+                                           : 0; }},
       {1, [](double x) { return std::max(1 - x, 0.0); }},
       {2, [](double x) { return cubic_kernel(x, -0.5); }},
       {2, mitchell},
   });
-  return kernels.at(choice(c, "kernel_type", {"lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic"}));
+  return kernels.at(choice(
+      c, "kernel_type",
+      {"lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic"}));
 }
 
 void scale_and_translate(Context& c) {
   const Shape size = image_size(c, 1);
   const Kernel kernel = sampling_kernel(c);
   const auto entry = [&](int position, int axis) {
-    return c.stage().known(cast(element_at(c.ranked(position, 1), 0, axis - 1), DType::float32)).values<float>().front();
+    return c.stage()
+        .known(cast(element_at(c.ranked(position, 1), 0, axis - 1), DType::float32))
+        .values<float>()
+        .front();
   };
   Value x = cast(c[0], DType::float32);
   for (const int axis : {1, 2}) {
@@ -192,14 +213,18 @@ void scale_and_translate(Context& c) {
     require(step > 0 && std::isfinite(origin), "the scale must be positive, and the translation finite");
     const float spread = c.flag("antialias") ? std::max(step, 1.F) : 1;
     const auto last = static_cast<float>(x.extent(axis) - 1);
-    const auto inside = [&](float position) { return static_cast<std::int64_t>(std::clamp(position, 0.F, last)); };
+    const auto inside = [&](float position) {
+      return static_cast<std::int64_t>(std::clamp(position, 0.F, last));
+    };
     std::vector<Taps> positions(size[axis - 1]);
     for (std::size_t i = 0; i < positions.size(); ++i) {
       const float centre = (static_cast<float>(i) + 0.5F) * step + origin;
       if (centre < 0 || centre > last + 1) continue;
       const std::int64_t end = inside(std::floor(centre + kernel.radius * spread - 0.5F));
-      for (std::int64_t pixel = inside(std::ceil(centre - kernel.radius * spread - 0.5F)); pixel <= end; ++pixel) {
-        positions[i].push_back({pixel, kernel.weight(std::abs((static_cast<float>(pixel) + 0.5F - centre) * (1 / spread)))});
+      for (std::int64_t pixel = inside(std::ceil(centre - kernel.radius * spread - 0.5F)); pixel <= end;
+           ++pixel) {
+        positions[i].push_back(
+            {pixel, kernel.weight(std::abs((static_cast<float>(pixel) + 0.5F - centre) * (1 / spread)))});
       }
       normalise(positions[i]);
     }
@@ -213,7 +238,8 @@ Value crop_coordinates(Value boxes, int axis, std::int64_t extent, std::int64_t 
   const Value low = slice_axis(boxes, 1, axis, 1);
   const Value high = slice_axis(boxes, 1, axis + 2, 1);
   if (count == 1) return 0.5 * (low + high) * (extent - 1);
-  return low * (extent - 1) + boxes.builder().iota(boxes.dtype(), count) * ((high - low) * (extent - 1) / (count - 1));
+  return low * (extent - 1) +
+         boxes.builder().iota(boxes.dtype(), count) * ((high - low) * (extent - 1) / (count - 1));
 }
 
 void crop_and_resize(Context& c) {
@@ -227,10 +253,13 @@ void crop_and_resize(Context& c) {
   const Value y = insert_axis(crop_coordinates(boxes, 0, images.extent(1), size[0]), 2);
   const Value x = insert_axis(crop_coordinates(boxes, 1, images.extent(2), size[1]), 1);
   const auto pixel = [&](Value row, Value column) {
-    const Value index = (image * images.extent(1) + cast(row, DType::int64)) * images.extent(2) + cast(column, DType::int64);
+    const Value index =
+        (image * images.extent(1) + cast(row, DType::int64)) * images.extent(2) + cast(column, DType::int64);
     return cast(gather(as_matrix(images, 3), 0, index), DType::float32);
   };
-  const auto across = [&](Value row) { return lerp(pixel(row, floor(x)), pixel(row, ceil(x)), insert_axis(x - floor(x), 3)); };
+  const auto across = [&](Value row) {
+    return lerp(pixel(row, floor(x)), pixel(row, ceil(x)), insert_axis(x - floor(x), 3));
+  };
   const Value sampled = choice(c, "method", {"bilinear", "nearest"}) == 0
                             ? lerp(across(floor(y)), across(ceil(y)), insert_axis(y - floor(y), 3))
                             : pixel(round_away(y), round_away(x));
@@ -243,23 +272,29 @@ void pad_and_convolve(Context& c) {
   Value x = c.ranked(0, 4);
   if (c.count() == 4) x = resized(c, x, linear, c.flag("resize_align_corners"));
   const auto [low, high] = padding_operand(c, c.count() - 2, 4);
-  c.give(convolve(c, mirror_pad(x, low, high, choice(c, "mode", {"REFLECT", "SYMMETRIC"}) == 1), c.ranked(c.count() - 1, 4)));
+  c.give(convolve(c, mirror_pad(x, low, high, choice(c, "mode", {"REFLECT", "SYMMETRIC"}) == 1),
+                  c.ranked(c.count() - 1, 4)));
 }
 
 using namespace dtypes;
 constexpr std::string_view resize_operands = "images, size:constant";
 constexpr std::string_view corner_origin = "align_corners=false half_pixel_centers=false";
-constexpr std::string_view fused_defaults = "resize_align_corners=false half_pixel_centers=false data_format=NHWC dilations=";
+constexpr std::string_view fused_defaults =
+    "resize_align_corners=false half_pixel_centers=false data_format=NHWC dilations=";
 
 constexpr auto ops = std::to_array<Op>({
-    {"CropAndResize", "image, boxes, box_ind, crop_size:constant", reals, crop_and_resize, "method=bilinear extrapolation_value=0"},
+    {"CropAndResize", "image, boxes, box_ind, crop_size:constant", reals, crop_and_resize,
+     "method=bilinear extrapolation_value=0"},
     {"FusedPadConv2D", "input, paddings:constant, filter:either", floats, pad_and_convolve, fused_defaults},
-    {"FusedResizeAndPadConv2D", "input, size:constant, paddings:constant, filter:either", floats, pad_and_convolve, fused_defaults},
+    {"FusedResizeAndPadConv2D", "input, size:constant, paddings:constant, filter:either", floats,
+     pad_and_convolve, fused_defaults},
     {"ResizeArea", resize_operands, reals, interpolate<area>, corner_origin},
     {"ResizeBicubic", resize_operands, reals, interpolate<cubic>, corner_origin},
     {"ResizeBilinear", resize_operands, reals, interpolate<linear>, corner_origin},
-    {"ResizeNearestNeighbor", resize_operands, reals, [](Context& c) { c.give(resized(c, c[0], nearest, c.flag("align_corners"))); }, corner_origin},
-    {"ScaleAndTranslate", "images, size:constant, scale:constant, translation:constant", reals, scale_and_translate, "kernel_type=lanczos3 antialias=true"},
+    {"ResizeNearestNeighbor", resize_operands, reals,
+     [](Context& c) { c.give(resized(c, c[0], nearest, c.flag("align_corners"))); }, corner_origin},
+    {"ScaleAndTranslate", "images, size:constant, scale:constant, translation:constant", reals,
+     scale_and_translate, "kernel_type=lanczos3 antialias=true"},
 });
 
 }  // namespace

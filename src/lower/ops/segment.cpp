@@ -14,13 +14,15 @@ Value combine_rows(Value rows, Value ids, std::int64_t count, ScalarOp combine, 
 
 /// [count, 1].
 Value segment_sizes(Value ids, std::int64_t count, DType dtype) {
-  return combine_rows(ids.builder().full(dtype, {ids.size(), 1}, 1), ids, count, ScalarOp::add, ids.builder().scalar(dtype, 0));
+  return combine_rows(ids.builder().full(dtype, {ids.size(), 1}, 1), ids, count, ScalarOp::add,
+                      ids.builder().scalar(dtype, 0));
 }
 
 /// `ids` has the shape of the leading axes of `data`. Rows with an id out of range are dropped.
 Value segment_reduce(Statistic statistic, Value data, Value ids, std::int64_t count) {
-  require(extents(data, 0, ids.rank()) == ids.shape(), "segment ids of shape {} do not match data of shape {}",
-          to_string(ids.shape()), to_string(data.shape()));
+  require(extents(data, 0, ids.rank()) == ids.shape(),
+          "segment ids of shape {} do not match data of shape {}", to_string(ids.shape()),
+          to_string(data.shape()));
   require(count >= 0, "the number of segments is negative");
   ir::Builder& builder = data.builder();
   const Value rows = as_matrix(widened(data), ids.rank());
@@ -88,16 +90,19 @@ Value count_bins(const Context& c, Value values, bool is_binary) {
   c.check(bin >= 0, "a value is negative");
   const bool is_weighted = c[2].size() > 0 && !is_binary;
   if (is_weighted) require_same_shape(c, 2, 0);
-  const Value weights = is_weighted ? reshape(c[2], bin.shape()) : c.builder().full(c[2].dtype(), bin.shape(), 1);
+  const Value weights =
+      is_weighted ? reshape(c[2], bin.shape()) : c.builder().full(c[2].dtype(), bin.shape(), 1);
   const Value ids = select(bin < bins, bin + coordinate(c.builder(), bin.shape(), 0) * bins, -1);
-  const Value totals = segment_reduce(Statistic::sum, weights, ids, element_count(Shape{bin.extent(0), bins}));
+  const Value totals =
+      segment_reduce(Statistic::sum, weights, ids, element_count(Shape{bin.extent(0), bins}));
   return reshape(is_binary ? minimum(totals, 1) : totals, {bin.extent(0), bins});
 }
 
 void bincount(Context& c) { c.give(flattened(count_bins(c, as_matrix(c[0], 0), false))); }
 
 void dense_bincount(Context& c) {
-  require(c[0].rank() <= 2, "the input must be a vector or a matrix, not of shape {}", to_string(c[0].shape()));
+  require(c[0].rank() <= 2, "the input must be a vector or a matrix, not of shape {}",
+          to_string(c[0].shape()));
   const bool is_batch = c[0].rank() == 2;
   const Value counts = count_bins(c, as_matrix(c[0], is_batch ? 1 : 0), c.flag("binary_output"));
   c.give(is_batch ? counts : flattened(counts));
@@ -105,7 +110,8 @@ void dense_bincount(Context& c) {
 
 void histogram(Context& c) {
   const std::int64_t bins = c.known_integer(2);
-  require(bins > 0 && c[1].shape() == Shape{2}, "it needs a positive number of bins, and a range of two values");
+  require(bins > 0 && c[1].shape() == Shape{2},
+          "it needs a positive number of bins, and a range of two values");
   const Value low = element_at(c[1], 0, 0);
   const Value high = element_at(c[1], 0, 1);
   c.check(low < high, "the range is empty");

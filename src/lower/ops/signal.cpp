@@ -22,7 +22,9 @@ struct Transform {
   Complex roots(Value power, DType dtype) const {
     const Value turns = power.builder().iota(DType::float64, length) / length;
     const Complex all = unit(turns * (sign * 2 * std::numbers::pi));
-    return all.each([&](Value part) { return power.builder().constant(gather(cast(part, dtype), 0, power % length).tensor()); });
+    return all.each([&](Value part) {
+      return power.builder().constant(gather(cast(part, dtype), 0, power % length).tensor());
+    });
   }
 
   /// Of the powers row * column.
@@ -45,8 +47,10 @@ Complex transform_axis(Complex z, int axis, Transform transform, std::int64_t ou
 Complex split_transform(Complex z, Transform transform, std::int64_t height) {
   const std::int64_t batch = z.real.extent(0);
   const std::int64_t width = transform.length / height;
-  const Complex columns = transform_axis(reshaped(z, {batch, height, width}), 1, {height, transform.sign}, height);
-  const Complex rows = transform_axis(columns * transform.root_matrix(z.real, height, width), 2, {width, transform.sign}, width);
+  const Complex columns =
+      transform_axis(reshaped(z, {batch, height, width}), 1, {height, transform.sign}, height);
+  const Complex rows = transform_axis(columns * transform.root_matrix(z.real, height, width), 2,
+                                      {width, transform.sign}, width);
   return reshaped(rows.each(transposed), z.real.shape());
 }
 
@@ -54,23 +58,30 @@ Complex split_transform(Complex z, Transform transform, std::int64_t height) {
 Complex chirp_transform(Complex z, Transform transform) {
   const std::int64_t length = transform.length;
   const auto padded = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(2 * length)));
-  const auto chirp = [&](Value step) { return Transform{2 * length, transform.sign}.roots(step * step, z.real.dtype()); };
+  const auto chirp = [&](Value step) {
+    return Transform{2 * length, transform.sign}.roots(step * step, z.real.dtype());
+  };
   const Value step = positions(z.real.builder(), {1, padded});
   const Complex ends = chirp(slice_axis(step, 1, 0, length));
-  const Complex spectrum = transform_axis(z * ends, 1, {padded, -1}, padded) *
-                           transform_axis(conjugate(chirp(minimum(step, padded - step))), 1, {padded, -1}, padded);
-  return (transform_axis(spectrum, 1, {padded, 1}, length) * ends).each([&](Value part) { return part / padded; });
+  const Complex spectrum =
+      transform_axis(z * ends, 1, {padded, -1}, padded) *
+      transform_axis(conjugate(chirp(minimum(step, padded - step))), 1, {padded, -1}, padded);
+  return (transform_axis(spectrum, 1, {padded, 1}, length) * ends).each([&](Value part) {
+    return part / padded;
+  });
 }
 
 Complex transform_rows(Complex z, Transform transform, std::int64_t outputs) {
   if (transform.length <= longest_direct) {
     const Complex matrix = transform.root_matrix(z.real, z.real.extent(1), outputs);
-    return z.imag.splat() == 0 ? matrix.each([&](Value part) { return matmul(z.real, part); }) : bilinear(z, matrix, matmul);
+    return z.imag.splat() == 0 ? matrix.each([&](Value part) { return matmul(z.real, part); })
+                               : bilinear(z, matrix, matmul);
   }
   auto height = static_cast<std::int64_t>(std::sqrt(transform.length));
   while (transform.length % height != 0) --height;
   z = resized(z, 1, transform.length);
-  return resized(height > 1 ? split_transform(z, transform, height) : chirp_transform(z, transform), 1, outputs);
+  return resized(height > 1 ? split_transform(z, transform, height) : chirp_transform(z, transform), 1,
+                 outputs);
 }
 
 /// The first `outputs` of the unscaled transform along an axis, which is taken as zero beyond its end.
@@ -79,7 +90,9 @@ Complex transform_axis(Complex z, int axis, Transform transform, std::int64_t ou
   z = z.each([&](Value part) { return move_axis(part, axis, last); });
   const Shape shape = joined({extents(z.real, 0, last), {outputs}});
   const Complex rows = z.each([&](Value part) { return as_matrix(part, last); });
-  return reshaped(transform_rows(rows, transform, outputs), shape).each([&](Value part) { return move_axis(part, last, axis); });
+  return reshaped(transform_rows(rows, transform, outputs), shape).each([&](Value part) {
+    return move_axis(part, last, axis);
+  });
 }
 
 Complex inverse_axis(Complex z, int axis, std::int64_t length) {
@@ -101,12 +114,14 @@ void complex_transform(Context& c) {
 std::pair<Shape, Complex> cropped_input(const Context& c, int rank, bool is_spectrum) {
   require_rank_at_least(c, 0, rank);
   const Shape lengths = shape_operand(c, 1);
-  if (std::ssize(lengths) != rank || element_count(lengths) == 0) c.reject(1, text("must hold {} positive lengths", rank));
+  if (std::ssize(lengths) != rank || element_count(lengths) == 0)
+    c.reject(1, text("must hold {} positive lengths", rank));
   Complex z = parts_of(c.term(0));
   for (int i = 0; i < rank; ++i) {
     const int axis = z.real.rank() - rank + i;
     const std::int64_t needed = is_spectrum && i == rank - 1 ? lengths[i] / 2 + 1 : lengths[i];
-    if (z.real.extent(axis) < needed) c.reject(0, text("must have at least {} elements along axis {}", needed, axis));
+    if (z.real.extent(axis) < needed)
+      c.reject(0, text("must have at least {} elements along axis {}", needed, axis));
     z = resized(z, axis, needed);
   }
   return {lengths, z};
@@ -116,7 +131,8 @@ template <int Rank>
 void real_transform(Context& c) {
   auto [lengths, z] = cropped_input(c, Rank, false);
   for (int i = Rank - 1; i >= 0; --i) {
-    z = transform_axis(z, z.real.rank() - Rank + i, {lengths[i], -1}, i == Rank - 1 ? lengths[i] / 2 + 1 : lengths[i]);
+    z = transform_axis(z, z.real.rank() - Rank + i, {lengths[i], -1},
+                       i == Rank - 1 ? lengths[i] / 2 + 1 : lengths[i]);
   }
   c.give(z);
 }
@@ -128,7 +144,8 @@ void inverse_real_transform(Context& c) {
   // A frequency also stands for its mirror image, unless it is its own.
   const Value frequency = c.builder().iota(DType::int64, z.real.extent(-1));
   const Value copies = cast(not_equal(2 * frequency % lengths.back(), 0), z.real.dtype()) + 1;
-  c.give(inverse_axis(z.each([&](Value part) { return part * copies; }), z.real.rank() - 1, lengths.back()).real);
+  c.give(inverse_axis(z.each([&](Value part) { return part * copies; }), z.real.rank() - 1, lengths.back())
+             .real);
 }
 
 void audio_spectrogram(Context& c) {
@@ -137,10 +154,13 @@ void audio_spectrogram(Context& c) {
   const std::int64_t stride = c.integer("stride");
   require(window >= 2 && stride >= 1, "the window must hold at least 2 samples, and the stride be positive");
   const std::int64_t count = samples.extent(1) < window ? 0 : (samples.extent(1) - window) / stride + 1;
-  const Value frames = gather(samples, 1, positions(c.builder(), {count, 1}) * stride + positions(c.builder(), {window}));
-  const Value hann = 0.5 - 0.5 * cos(c.builder().iota(DType::float64, window) * (2 * std::numbers::pi) / window);
+  const Value frames =
+      gather(samples, 1, positions(c.builder(), {count, 1}) * stride + positions(c.builder(), {window}));
+  const Value hann =
+      0.5 - 0.5 * cos(c.builder().iota(DType::float64, window) * (2 * std::numbers::pi) / window);
   const auto length = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(window)));
-  const Complex z = transform_axis(parts_of(frames * cast(hann, frames.dtype())), 2, {length, -1}, length / 2 + 1);
+  const Complex z =
+      transform_axis(parts_of(frames * cast(hann, frames.dtype())), 2, {length, -1}, length / 2 + 1);
   const Value power = z.real * z.real + z.imag * z.imag;
   c.give(c.flag("magnitude_squared") ? power : sqrt(power));
 }
@@ -150,11 +170,13 @@ Value mel_filters(const Context& c, std::int64_t bins, std::int64_t channels) {
   const double lowest_hz = c.number("lower_frequency_limit");
   const double highest_hz = c.number("upper_frequency_limit");
   const double bin_hz = 0.5 * c.known_number(1) / static_cast<double>(bins - 1);
-  require(bins >= 2 && bin_hz > 0 && lowest_hz >= 0 && lowest_hz < highest_hz, "the sample rate or the frequency limits are out of range");
+  require(bins >= 2 && bin_hz > 0 && lowest_hz >= 0 && lowest_hz < highest_hz,
+          "the sample rate or the frequency limits are out of range");
   const auto mel = [](Value hz) { return log1p(hz / 700); };
   const auto limit = [&](double hz) { return mel(c.builder().scalar(DType::float64, hz)); };
   const Value bin = insert_axis(c.builder().iota(DType::float64, bins), 1);
-  const Value place = (mel(bin * bin_hz) - limit(lowest_hz)) / (limit(highest_hz) - limit(lowest_hz)) * (channels + 1);
+  const Value place =
+      (mel(bin * bin_hz) - limit(lowest_hz)) / (limit(highest_hz) - limit(lowest_hz)) * (channels + 1);
   const Value triangles = maximum(1 - abs(place - 1 - c.builder().iota(DType::float64, channels)), 0);
   return select((bin >= std::floor(1.5 + lowest_hz / bin_hz)) & (bin <= highest_hz / bin_hz), triangles, 0);
 }
@@ -163,10 +185,13 @@ void mfcc(Context& c) {
   const Value power = c.ranked(0, 3);
   const std::int64_t channels = c.integer("filterbank_channel_count");
   const std::int64_t coefficients = c.integer("dct_coefficient_count");
-  require(coefficients >= 1 && coefficients <= channels, "{} coefficients cannot come from {} channels", coefficients, channels);
+  require(coefficients >= 1 && coefficients <= channels, "{} coefficients cannot come from {} channels",
+          coefficients, channels);
   const Value energies = matmul(sqrt(power), cast(mel_filters(c, power.extent(2), channels), power.dtype()));
-  const Value phase = insert_axis(c.builder().iota(DType::float64, channels) + 0.5, 1) * c.builder().iota(DType::float64, coefficients);
-  const Value cosines = cos(phase * std::numbers::pi / channels) * std::sqrt(2 / static_cast<double>(channels));
+  const Value phase = insert_axis(c.builder().iota(DType::float64, channels) + 0.5, 1) *
+                      c.builder().iota(DType::float64, coefficients);
+  const Value cosines =
+      cos(phase * std::numbers::pi / channels) * std::sqrt(2 / static_cast<double>(channels));
   c.give(matmul(log(maximum(energies, 1e-12)), cast(cosines, power.dtype())));
 }
 
@@ -185,8 +210,12 @@ constexpr auto ops = std::to_array<Op>({
     {"IRFFT", with_length, complexes, inverse_real_transform<1>},
     {"IRFFT2D", with_length, complexes, inverse_real_transform<2>},
     {"IRFFT3D", with_length, complexes, inverse_real_transform<3>},
-    {"Mfcc", "spectrogram, sample_rate:constant", {DType::float32}, mfcc,
-     "upper_frequency_limit=4000 lower_frequency_limit=20 filterbank_channel_count=40 dct_coefficient_count=13"},
+    {"Mfcc",
+     "spectrogram, sample_rate:constant",
+     {DType::float32},
+     mfcc,
+     "upper_frequency_limit=4000 lower_frequency_limit=20 filterbank_channel_count=40 "
+     "dct_coefficient_count=13"},
     {"RFFT", with_length, wide_floats, real_transform<1>},
     {"RFFT2D", with_length, wide_floats, real_transform<2>},
     {"RFFT3D", with_length, wide_floats, real_transform<3>},

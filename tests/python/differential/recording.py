@@ -38,7 +38,7 @@ def _tensor(tf, operand, inputs):
             return [_tensor(tf, item, inputs) for item in items]
         case typed(array, dtype):
             convert = tf.bitcast if tf.as_dtype(dtype).is_quantized else tf.cast
-            return convert(_tensor(tf, array, inputs), dtype)
+            return tf.ensure_shape(convert(_tensor(tf, array, inputs), dtype), array.shape)
         case const(value):
             return tf.constant(value)
         case np.ndarray() | np.generic():
@@ -49,11 +49,15 @@ def _tensor(tf, operand, inputs):
     return tf.constant(operand, dtype=tf.int32 if operand == [] else None)
 
 
-def _node(case, tensors):
-    from tensorflow.python.framework import op_def_library, op_def_registry
-
-    names = [argument.name for argument in op_def_registry.get(case.ops[0]).input_arg]
-    return op_def_library.apply_op(case.ops[0], **dict(zip(names, tensors, strict=True)), **case.attributes)
+def _spelled_out(tf, case, tensors):
+    """The node as a NodeDef, since its op may be internal to TensorFlow, or retired."""
+    node = tf.compat.v1.NodeDef(name="node", op=case.ops[0], input=[x.name for x in tf.nest.flatten(tensors)])
+    for key, value in case.attributes.items():
+        items = [item.encode() if isinstance(item, str) else item for item in tf.nest.flatten(value)]
+        field = {bool: "b", int: "i", float: "f", bytes: "s"}[type(items[0])]
+        fields = {"list": {field: items}} if isinstance(value, list) else {field: items[0]}
+        node.attr[key].CopyFrom(tf.compat.v1.AttrValue(**fields))
+    return node
 
 
 def _in_numpy_dtype(tf, tensor):
@@ -82,12 +86,10 @@ def record(case):
     inputs = {}
     with tf.Graph().as_default() as graph:
         tensors = [_tensor(tf, operand, inputs) for operand in case.operands]
-        made = tf.nest.flatten(case.build(tf, *tensors) if case.build else _node(case, tensors))[
-            : case.outputs
-        ]
+        is_spelled_out = case.oracle and not case.build
+        made = tf.nest.flatten((case.build or case.oracle or case.node)(tf, *tensors))[: case.outputs]
         outputs = [_in_numpy_dtype(tf, tensor) for tensor in made]
-        meta = tf.compat.v1.MetaGraphDef(graph_def=graph.as_graph_def())
-        answers = tf.nest.flatten(case.oracle(tf, *tensors)) if case.oracle else outputs
+        answers = tf.nest.flatten(case.oracle(tf, *tensors)) if case.oracle and case.build else outputs
         try:
             expected = _run(tf, [_in_numpy_dtype(tf, tensor) for tensor in answers], inputs)
             assert case.error is None, f"TensorFlow accepts {case}"
@@ -95,16 +97,20 @@ def record(case):
             assert case.error is not None, f"TensorFlow rejects {case}: {error.message[-300:]}"
             expected = [np.zeros(0)] * len(outputs)
 
+    meta = tf.compat.v1.MetaGraphDef(graph_def=graph.as_graph_def())
+    strip_graph_default_valued_attrs(meta)
+    names = [f"node:{i}" if is_spelled_out else tensor.name for i, tensor in enumerate(outputs)]
+    if is_spelled_out:
+        meta.graph_def.node.append(_spelled_out(tf, case, tensors))
     bodies = [meta.graph_def.node, *(function.node_def for function in meta.graph_def.library.function)]
     unused = set(case.ops) - {node.op for body in bodies for node in body}
     assert not unused, f"{case} does not use {unused}"
-    strip_graph_default_valued_attrs(meta)
     is_coarse = any(tensor.dtype == tf.bfloat16 for tensor in made)
     return Record(
         repr(case),
         meta.graph_def.SerializeToString(),
         inputs,
-        {tensor.name: value for tensor, value in zip(outputs, expected, strict=True)},
+        dict(zip(names, expected, strict=True)),
         max(case.tolerance, BFLOAT16_TOLERANCE if is_coarse else 0),
         case.error,
     )

@@ -7,6 +7,7 @@ def products(draw):
 
 import functools
 import importlib
+import inspect
 import os
 import zlib
 from collections import defaultdict
@@ -57,13 +58,18 @@ class Case:
 
     @classmethod
     def graph(cls, ops, build, *operands):
-        """Several nodes, made by `build(tf, *tensors)`, which returns the outputs. It must use all the `ops`."""
+        """Several nodes, among them all the `ops`: `build(tf, *tensors)` returns the outputs."""
         case = cls(ops[0], *operands)
         case.ops, case.build = list(ops), build
         return case
 
+    def node(self, tf, *tensors):
+        """Adds the node to the current graph."""
+        make = getattr(tf.raw_ops, self.ops[0])
+        return make(**dict(zip(inspect.signature(make).parameters, tensors, strict=False)), **self.attributes)
+
     def like(self, oracle):
-        """For a node that TensorFlow cannot run on a CPU: `oracle(tf, *tensors)` computes the same."""
+        """For a node that TensorFlow cannot make, or run on a CPU: `oracle(tf, *tensors)` computes the same."""
         self.oracle = oracle
         return self
 
