@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <set>
 #include <utility>
 
 #include "base/text.h"
@@ -34,9 +35,12 @@ bool has_unknown_op(const tf::FrozenGraph& graph) {
 /// Throws if a survey finds nodes that cannot run.
 void refuse_unsupported(const tf::FrozenGraph& graph, std::span<const ir::Type> inputs) {
   std::vector<std::string> lines;
+  std::set<std::string> seen;
   for (const Verdict& verdict : survey(graph, inputs)) {
     if (verdict.kind != Verdict::Kind::unsupported) continue;
-    lines.push_back(text("{}: {}", tf::describe({.name = verdict.node, .op = verdict.op}), verdict.reason));
+    std::string line = text("{}: {}", tf::describe({.name = verdict.node, .op = verdict.op}), verdict.reason);
+    // A table's node is part of both an initializer and the signature.
+    if (seen.insert(line).second) lines.push_back(std::move(line));
   }
   if (lines.empty()) return;
   fail<UnsupportedError>(
