@@ -1,0 +1,1 @@
+tfkiln_test(runtime tfkiln_runtime)

@@ -1,0 +1,1 @@
+tfkiln_test(tf tfkiln_tf)
