@@ -185,7 +185,8 @@ std::optional<Imported> import_dlpack(std::string_view key, nb::handle value, st
     return import_by_capsule(key, value, nb::int_(stream_number(*stream)));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
-    fail<InputError>("\"{}\" cannot be shared through DLPack: {}", key, nb::str(error.value()).c_str());
+    const std::string reason = nb::str(error.value()).c_str();  // PyTorch adds a stack trace to it.
+    fail<InputError>("\"{}\" cannot be shared through DLPack: {}", key, reason.substr(0, reason.find('\n')));
   }
 }
 

@@ -125,9 +125,10 @@ class Call {
 
 nb::dict call(const Engine& engine, const nb::args& positional, const nb::kwargs& named) {
   if (positional.size() > 1) fail<InputError>("give several inputs by name, as keywords or as one dict");
+  const std::string_view lone_key = engine.inputs().size() == 1 ? engine.inputs()[0].key.c_str() : "";
   Call call(engine);
   for (const nb::handle value : positional)
-    is_mapping(value) ? call.add_inputs(value) : call.add_input("", value);
+    is_mapping(value) ? call.add_inputs(value) : call.add_input(lone_key, value);
   call.add_inputs(named);
   return call.run();
 }

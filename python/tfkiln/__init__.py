@@ -7,7 +7,7 @@ logits = engine(images=batch)["logits"]
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from . import _native
 from ._errors import DeviceError, Error, FileError, InputError, ModelError, UnsupportedError
@@ -22,7 +22,6 @@ __all__ = [
     "InputError",
     "KernelProfile",
     "ModelError",
-    "Precision",
     "TensorSpec",
     "UnsupportedError",
     "__version__",
@@ -30,14 +29,12 @@ __all__ = [
     "load",
 ]
 
-Precision = Literal["fp32", "tf32", "bf16", "fp16"]
-
 
 def build(
     model: str | os.PathLike[str],
     *,
     device: str = "auto",
-    precision: Precision = "fp32",
+    precision: str = "fp32",
     signature: str | None = None,
     tags: str | Iterable[str] | None = None,
     fetch: str | Iterable[str] = (),
@@ -50,7 +47,7 @@ def build(
 
     Args:
         device: "auto" (a GPU where one works), "cpu", "cuda", "cuda:N" or "reference".
-        precision: How float32 maths may be computed. Inputs and outputs keep the model's dtypes.
+        precision: "fp32", "tf32", "bf16" or "fp16". Inputs and outputs keep the model's dtypes.
         signature: By default "serving_default", or else the only one.
         tags: Those of a SavedModel's meta graph, as a list or as "a,b".
         fetch: Tensors of a GraphDef to compute, or some of a signature's outputs.
@@ -78,7 +75,7 @@ def load(
     path: str | os.PathLike[str],
     *,
     device: str = "auto",
-    precision: Precision | None = None,
+    precision: str | None = None,
     threads: int = 0,
 ) -> Engine:
     """Loads an engine file. On another kind of device, or at another precision, it is planned anew."""

@@ -29,7 +29,7 @@ def strings(items: list[bytes], shape: tuple[int, ...]) -> NDArray[np.object_]:
 
 def as_bfloat16(bits: NDArray[np.uint16]) -> NDArray[Any]:
     try:
-        return bits.view(importlib.import_module("ml_dtypes").bfloat16)  # type: ignore[no-any-return]
+        return bits.view(importlib.import_module("ml_dtypes").bfloat16)
     except ImportError as error:
         raise UnsupportedError("NumPy needs the package ml_dtypes to hold a bfloat16 output") from error
 

@@ -20,6 +20,7 @@ void print(fmt::format_string<Args...> pattern, Args&&... arguments) {
 
 /// "x float32[?,3]".
 inline std::string describe(const TensorSpec& spec) {
+  if (!spec.dtype && !spec.shape) return spec.key;
   return text("{} {}{}", spec.key, spec.dtype ? to_string(*spec.dtype) : "?",
               spec.shape ? to_string(*spec.shape) : "[...]");
 }
@@ -31,7 +32,7 @@ inline std::string describe(std::span<const TensorSpec> specs) {
 }
 
 inline std::string megabytes(std::size_t bytes) {
-  return text("{:.1f} MB", static_cast<double>(bytes) / 1e6);
+  return text("{:.2f} MB", static_cast<double>(bytes) / 1e6);
 }
 
 }  // namespace tfkiln::cli
