@@ -132,8 +132,9 @@ class TFKILN_API Engine {
   /// Device memory held for weights, activations and scratch.
   std::size_t memory_bytes() const;
 
-  /// Copies to and from the engine's GPU after the work on `stream`, and waits.
+  /// Copies to the engine's GPU after the work on `stream`, and waits.
   Array to_device(const Tensor& tensor, void* stream = nullptr) const;
+  /// Synchronizes `stream`, and copies.
   Tensor to_host(const Array& array, void* stream = nullptr) const;
   /// Waits for the work on `stream`, and throws what enqueued runs have failed with.
   void synchronize(void* stream = nullptr) const;

@@ -31,15 +31,22 @@ void check_destination(const std::string& path, const Arguments& arguments, bool
   }
 }
 
+/// An engine file computes all that it was built for, under the keys that it was built with.
+Tensors select_fetched(const Engine& engine, const Tensors& outputs, std::span<const std::string> fetch) {
+  Tensors selected;
+  for (const std::string& name : fetch)
+    selected.emplace(name, outputs.at(find_spec(engine.outputs(), name)->key));
+  return fetch.empty() ? outputs : selected;
+}
+
 /// Takes a string of one element out of the outputs.
-std::string take_bytes(const Engine& engine, Tensors& outputs, const std::string& key) {
-  const TensorSpec* port = find_spec(engine.outputs(), key);
-  const auto found = port ? outputs.find(port->key) : outputs.end();
-  if (found == outputs.end()) {
-    fail<InputError>("--output-file names \"{}\"; expected each of these once at most: {}", key,
-                     describe(engine.outputs()));
-  }
-  const Tensor tensor = std::move(outputs.extract(found).mapped());
+std::string take_bytes(Tensors& outputs, const std::string& key) {
+  std::vector<TensorSpec> specs;
+  for (const auto& [name, tensor] : outputs) specs.push_back({name, tensor.dtype(), tensor.shape()});
+  const TensorSpec* spec = find_spec(specs, key);
+  if (!spec)
+    fail<InputError>("--output-file names \"{}\", and the outputs left are {}", key, describe(specs));
+  const Tensor tensor = std::move(outputs.extract(spec->key).mapped());
   if (tensor.dtype() != DType::string || tensor.size() != 1) {
     fail<InputError>("--output-file takes one string, and \"{}\" is {}{}; the Python and C++ APIs return any",
                      key, tensor.dtype(), to_string(tensor.shape()));
@@ -86,12 +93,12 @@ void run_command(const Arguments& arguments) {
   for (const auto& entry : arguments.output_files) check_destination(entry.second, arguments);
   const auto [engine, samples] = open(arguments);
   Tensors outputs = engine.run(samples.front());
+  if (Engine::is_saved_at(arguments.model)) outputs = select_fetched(engine, outputs, arguments.fetch);
 
   // Nothing is written until everything is known to fit its file.
   std::vector<std::pair<std::string, std::string>> files;
   files.reserve(arguments.output_files.size() + 1);
-  for (const auto& [key, path] : arguments.output_files)
-    files.emplace_back(path, take_bytes(engine, outputs, key));
+  for (const auto& [key, path] : arguments.output_files) files.emplace_back(path, take_bytes(outputs, key));
   files.emplace_back(arguments.output, encode_arrays(arguments.output, outputs));
   for (const auto& [path, bytes] : files) write_file(path, std::array{std::string_view(bytes)});
 }

@@ -43,7 +43,7 @@ void add_shape(std::string_view value, Shapes& shapes) {
 /// A flag that takes one value each time it is given.
 template <class Consumer>
 CLI::Option* add_repeatable(CLI::App& command, const std::string& flag, const std::string& help,
-                            Consumer consume) {
+                            const Consumer& consume) {
   return command.add_option_function<std::string>(flag, consume, help + " (repeatable)")->trigger_on_parse();
 }
 
@@ -161,6 +161,11 @@ int run_command_line(int argc, char** argv) {
   app.set_version_flag("--version", text("tfkiln {}", version()));
   app.require_subcommand(0, 1);
   define_commands(app, arguments);
+  app.allow_extras();  // To be reported below. The commands do not inherit it.
+  app.parse_complete_callback([&] {
+    if (!app.remaining().empty())
+      throw CLI::ValidationError(text("unknown command or flag: {}", app.remaining()[0]));
+  });
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {

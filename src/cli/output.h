@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/text.h"
 #include "tfkiln/engine.h"
@@ -28,7 +29,7 @@ inline std::string describe(const TensorSpec& spec) {
 inline std::string describe(std::span<const TensorSpec> specs) {
   std::vector<std::string> described;
   for (const TensorSpec& spec : specs) described.push_back(describe(spec));
-  return specs.empty() ? "no inputs" : join(described);
+  return specs.empty() ? "none" : join(described);
 }
 
 inline std::string megabytes(std::size_t bytes) {

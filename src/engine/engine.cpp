@@ -174,6 +174,7 @@ Array Engine::to_device(const Tensor& tensor, void* stream) const {
 
 Tensor Engine::to_host(const Array& array, void* stream) const {
   if (!array.on_device) return array.tensor;
+  synchronize(stream);
   Tensor copy(array.tensor.dtype(), array.tensor.shape());
   state_->backend->copy({copy.data(), false}, {array.tensor.data(), true}, copy.byte_size(), stream);
   return copy;

@@ -39,7 +39,7 @@ std::vector<Shape> planned_shapes(const Engine& engine) {
 }
 
 class EngineTest : public testing::Test {
- protected:
+ public:
   EngineTest() {
     fs::create_directory(folder);
     std::ofstream(model) << affine_graph;

@@ -35,6 +35,25 @@ def test_outputs_keep_the_key_as_asked(cli, affine, x):
     assert sorted(outputs()) == ["scaled:0", "y"]
 
 
+def test_an_engine_gives_the_outputs_that_are_asked_for(cli, affine, x):
+    cli("build", affine, "-o", "m.kiln", "--fetch", "y", "--fetch", "scaled")
+    cli("run", "m.kiln", *RUN, "--fetch", "y:0")
+    assert list(outputs()) == ["y:0"]
+
+
+def test_signatures_and_tags(cli, x):
+    Path("saved").mkdir()
+    Path("saved/saved_model.pbtxt").write_text(tiny_models.two_signatures())
+    np.savez("in.npz", value=x)
+    listing = cli("inspect", "saved")
+    assert "signature all (tags gpu,serve)" in listing and "Choose with --signature" in listing
+    assert "AddV2" not in cli("inspect", "saved", "--signature", "scale")
+    assert "scale" in cli("run", "saved", *RUN, status=1)
+    assert "gpu" in cli("run", "saved", *RUN, "--signature", "all", "--tags", "serve", status=1)
+    cli("run", "saved", *RUN, "--signature", "all", "--tags", "gpu,serve")
+    assert_array_equal(outputs()["result"], affine_of(x))
+
+
 def test_any_tensor_can_be_fed(cli, affine, x):
     np.savez("in.npz", **{"x:0": x, "scaled:0": -x})
     cli("run", affine, *RUN, "--fetch", "y")
@@ -148,6 +167,8 @@ def test_bench_prints_a_table_of_kernels(cli, affine):
         "",
         "frobnicate",
         "run",
+        "--device cpu run m -o o",
+        "run m n -o o",
         "run m",
         "run m -o o --unknown",
         "run m -o o --device tpu",

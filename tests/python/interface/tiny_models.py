@@ -49,6 +49,20 @@ def affine_of(x):
     return x * WEIGHT + x
 
 
+def two_signatures():
+    """A saved_model.pbtxt of the affine graph, with no default signature."""
+
+    def signature(key, output):
+        port = '{}s {{ key: "{}" value {{ name: "{}:0" dtype: DT_FLOAT tensor_shape {{ {} }} }} }}'
+        ports = [("input", "value", "x"), ("output", "result", output)]
+        fields = " ".join(port.format(*names, dims([-1, 2])) for names in ports)
+        return f'signature_def {{ key: "{key}" value {{ {fields} }} }}'
+
+    tags = 'meta_info_def { tags: "serve" tags: "gpu" }'
+    signatures = signature("scale", "scaled") + signature("all", "y")
+    return f"meta_graphs {{ {tags} graph_def {{ {affine()} }} {signatures} }}"
+
+
 def identity(dtype, shape=None):
     return placeholder("x", dtype, shape) + node("y", "Identity", ["x"], T=type_of(dtype))
 
