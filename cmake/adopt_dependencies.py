@@ -66,7 +66,10 @@ def main() -> None:
     private.mkdir(parents=True, exist_ok=True)
     fcntl.flock(os.open(private, os.O_RDONLY), fcntl.LOCK_EX)
     lib = f"$ORIGIN/{os.path.relpath(private.parent, options.binary.parent)}"
+    linked = options.binary.stat()
     adopt(options.binary, f"{lib}:{lib}/tfkiln", private, options)
+    # Ninja links a file again if it has changed since the linker wrote it.
+    os.utime(options.binary, ns=(linked.st_atime_ns, linked.st_mtime_ns))
 
 
 if __name__ == "__main__":

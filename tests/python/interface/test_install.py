@@ -67,3 +67,12 @@ def test_the_library_exports_only_its_own_names(prefix):
     ).splitlines()
     assert "tfkiln::version()" in names
     assert [name for name in names if not re.match(r"([\w ]+ for )?tfkiln::", name)] == []
+
+
+def test_exec_is_silent_and_rebuilds_nothing():
+    binaries = [BUILD / "bin/tfkiln", BUILD / "lib/libtfkiln.so"]
+    output_of(ROOT / "dev", "exec", "true")
+    times = [binary.stat().st_ctime_ns for binary in binaries]
+    done = subprocess.run([ROOT / "dev", "exec", "sh", "-c", "pwd; exit 7"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (7, f"{Path.cwd()}\n", "")
+    assert [binary.stat().st_ctime_ns for binary in binaries] == times
