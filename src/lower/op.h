@@ -59,6 +59,9 @@ enum class Effect : std::uint8_t {
   pure,
   /// It reads or writes state, or is random: called on every run, in the order lowered.
   stateful,
+  /// The same, and it gets one more argument, a bool that is true if the run only serves to plan or to time.
+  /// Such a run must leave the state as it was.
+  advancing,
 };
 
 /// The plan that is being built; the walker implements it. `known` and `host` first run, as a stage, the IR
@@ -160,6 +163,8 @@ std::vector<Parameter> parameters(const Op& op);
 const Op* find_op(std::string_view name);
 /// Sorted by name.
 std::vector<const Op*> all_ops();
+/// The table as Markdown: the text of docs/ops.md.
+std::string op_manual();
 /// Adds a user's op to the table. Throws InputError if the name is taken or the row is malformed.
 void register_op(const Op& op);
 

@@ -47,6 +47,7 @@ struct HostCall {
   std::vector<Operand> arguments;
   SlotId first_result = 0;
   std::string origin, op;
+  Effect effect = Effect::pure;
 };
 
 /// The operand's value is the outcome.

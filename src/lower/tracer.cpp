@@ -281,7 +281,7 @@ std::vector<Term> Tracer::host(HostFunction function, std::vector<Term> argument
 
   Draft draft = compute(values, Product::Use::host);
   ir::Graph graph = cut(draft);
-  HostCall call{blaming(std::move(function), *node_), {}, next_slot_, node_->name, node_->op};
+  HostCall call{blaming(std::move(function), *node_), {}, next_slot_, node_->name, node_->op, effect};
   for (const Term& argument : arguments) {
     call.arguments.push_back(argument.value
                                  ? operand(source(argument.value), {argument.dtype, argument.shape})

@@ -104,6 +104,9 @@ lower::Outcome Machine::call(const lower::HostCall& call) {
   std::vector<Tensor> arguments;
   arguments.reserve(call.arguments.size());
   for (const lower::Operand& argument : call.arguments) arguments.push_back(to_host(array_of(argument)));
+  if (call.effect == lower::Effect::advancing) {
+    arguments.push_back(Tensor::copy_of(DType::boolean, {}, &request_.is_rehearsal));
+  }
   const auto start = std::chrono::steady_clock::now();
   const std::vector<Tensor> results = call.function(arguments);
   if (request_.profile != nullptr) {

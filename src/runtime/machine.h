@@ -23,6 +23,8 @@ struct Request {
   RunOptions options;
   /// If set, each step is timed too.
   std::vector<KernelProfile>* profile = nullptr;
+  /// Whether the run only serves to plan or to time.
+  bool is_rehearsal = false;
 };
 
 /// The memory of one run, which performs the run's steps. Tensors stay where they were made until a step

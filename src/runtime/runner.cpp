@@ -73,6 +73,7 @@ class Runner::Impl {
   void run(Request request, Purpose purpose) {
     check_counts(request);
     request.fetches = graph_->fetches;
+    request.is_rehearsal = purpose != Purpose::serve;
     if (graph_->written_variables.empty()) {
       Machine machine(*backend_, request);
       return follow(request.inputs, purpose == Purpose::compile ? nullptr : &machine);

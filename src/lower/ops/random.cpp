@@ -107,10 +107,12 @@ Term draw_stateful(const Context& c, std::uint64_t blocks, const Sampler& sample
   const std::string name = text("random/{}/{}/{}", c.name(), c.integer("seed"), c.integer("seed2"));
   const auto sequence = std::dynamic_pointer_cast<Sequence>(c.stage().shared(name, make));
   require(sequence != nullptr, "the name \"{}\" is taken by another resource", name);
-  const auto next = [=](std::span<const Tensor> /*arguments*/) {
-    return std::vector{sample(sequence->start.after(sequence->blocks_used.fetch_add(blocks)))};
+  const auto next = [=](std::span<const Tensor> arguments) {
+    const bool is_rehearsal = arguments.back().values<bool>().front();
+    return std::vector{
+        sample(sequence->start.after(sequence->blocks_used.fetch_add(is_rehearsal ? 0 : blocks)))};
   };
-  return c.stage().host(next, {}, Effect::stateful).front();
+  return c.stage().host(next, {}, Effect::advancing).front();
 }
 
 Value seed_operand(const Context& c, int position) {
