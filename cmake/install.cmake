@@ -4,6 +4,15 @@ include(CMakePackageConfigHelpers)
 
 install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/tfkiln DESTINATION lib)
 install(DIRECTORY include/tfkiln DESTINATION include)
+# What <tfkiln/lowering.h> includes.
+install(FILES src/ir/builder.h src/ir/graph.h src/ir/scalar_op.h DESTINATION include/tfkiln/lowering/ir)
+install(FILES src/lower/op.h DESTINATION include/tfkiln/lowering/lower)
+add_library(lowering INTERFACE)
+add_library(tfkiln::lowering ALIAS lowering)
+target_link_libraries(lowering INTERFACE tfkiln)
+target_include_directories(lowering INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>
+                           $<INSTALL_INTERFACE:include/tfkiln/lowering>)
+install(TARGETS lowering EXPORT tfkiln)
 install(FILES LICENSE DESTINATION share/doc/tfkiln)
 
 install(EXPORT tfkiln NAMESPACE tfkiln:: FILE tfkiln-config.cmake DESTINATION lib/cmake/tfkiln)

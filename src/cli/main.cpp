@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "cli/commands.h"
+#include "lower/op.h"
 
 namespace tfkiln::cli {
 namespace {
@@ -147,6 +148,10 @@ void define_commands(CLI::App& app, Arguments& arguments) {
       ->check(CLI::Range(0.0, 86400.0));
   bench.add_flag("--profile", arguments.profile, "Also time each kernel");
   bench.add_flag("--json", arguments.json, "Print JSON");
+
+  app.add_subcommand("ops", "List the supported TensorFlow ops, as Markdown")->callback([] {
+    std::fputs(lower::op_manual().c_str(), stdout);
+  });
 }
 
 int report(std::string_view message, int status) {

@@ -8,7 +8,8 @@ target_compile_definitions(tfkiln_engine PRIVATE TFKILN_VERSION="${PROJECT_VERSI
 
 # The library that users link. It exports namespace tfkiln's public names alone, so that it can share a
 # process with TensorFlow's own protobuf, Abseil and oneDNN.
-add_library(tfkiln SHARED $<TARGET_OBJECTS:tfkiln_engine> $<TARGET_OBJECTS:tfkiln_base>)
+add_library(tfkiln SHARED $<TARGET_OBJECTS:tfkiln_engine> $<TARGET_OBJECTS:tfkiln_base>
+            $<TARGET_OBJECTS:tfkiln_ir> $<TARGET_OBJECTS:tfkiln_lower>)
 add_library(tfkiln::tfkiln ALIAS tfkiln)
 target_link_libraries(tfkiln PRIVATE tfkiln_engine)
 target_link_options(tfkiln PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map

@@ -7,9 +7,15 @@ MOVED = ("float32", "int64", "bool", "string", "complex64", "float16", "uint8")
 
 @cases
 def identities_and_shapes(draw):
-    for op in (
-        "Identity Snapshot StopGradient PreventGradient DeepCopy GuaranteeConst DebugGradientIdentity".split()
-    ):
+    for op in [
+        "Identity",
+        "Snapshot",
+        "StopGradient",
+        "PreventGradient",
+        "DeepCopy",
+        "GuaranteeConst",
+        "DebugGradientIdentity",
+    ]:
         yield Case(op, draw(draw.shape(), draw.choice(("float32", "int64"))))
     for op in ("_CopyFromHostToGpu", "_CopyFromGpuToHost"):
         yield Case(op, draw([2, 3])).like(lambda tf, x: x)
@@ -104,7 +110,9 @@ def joins_and_splits(draw):
     yield Case("Split", 0, draw([5]), num_split=2).fails("evenly")
     yield Case("Split", 0, draw([0, 2]), num_split=2)
     yield Case("SplitV", draw([5]), np.array([2, 2]), 0, num_split=2).fails("sizes")
-    yield Case.graph(["ParallelConcat"], lambda tf, x: tf.parallel_stack([tf.reshape(x, [3]), tf.zeros(3)]), draw([3]))
+    yield Case.graph(
+        ["ParallelConcat"], lambda tf, x: tf.parallel_stack([tf.reshape(x, [3]), tf.zeros(3)]), draw([3])
+    )
 
 
 @cases

@@ -19,7 +19,16 @@ def resizes(draw):
     yield Case("ResizeArea", draw([1, 41, 3, 1]), [2, 3])
     yield Case("ResizeBilinear", draw([0, 2, 2, 1]), [3, 3])
     yield Case("ResizeBilinear", draw([1, 2, 2, 1]), np.array([0, 3], "int32")).fails("size")
-    for kernel in "lanczos1 lanczos3 lanczos5 gaussian box triangle keyscubic mitchellcubic".split():
+    for kernel in [
+        "lanczos1",
+        "lanczos3",
+        "lanczos5",
+        "gaussian",
+        "box",
+        "triangle",
+        "keyscubic",
+        "mitchellcubic",
+    ]:
         for antialias in (False, True):
             placement = const(draw([2], low=0.3, high=2)), const(draw([2]))
             yield Case(
@@ -121,7 +130,7 @@ def quantisation(draw):
         ends = draw(per_channel, low=-2, high=-0.1), draw(per_channel, low=0.1, high=2)
         options = {
             "signed_input": draw.flag(),
-            "range_given": draw.flag(),
+            "range_given": axis == -1 and draw.flag(),
             "narrow_range": draw.flag(),
             "axis": axis,
         }

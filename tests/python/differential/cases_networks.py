@@ -295,7 +295,7 @@ def fused(draw):
             for _ in range(4 if "FusedBatchNorm" in names else 1 + names.count("Add"))
         ]
         yield Case(
-            op, draw(shape), const(draw(weights)), many(arguments), fused_ops=names,  **attributes
+            op, draw(shape), const(draw(weights)), many(arguments), fused_ops=names, **attributes
         ).like(
             lambda tf, x, w, rest, names=names, plain=Case(plain, **attributes): tail(
                 tf, plain.node(tf, x, w), names, rest
@@ -316,15 +316,30 @@ def fused(draw):
     )
     unit = {"strides": [1] * 4, "padding": "SAME"}
     for side in ([1, 4, 4, 3], [0]):
-        yield Case("FusedConv2DBiasActivation", draw([1, 4, 4, 2]), draw([3, 3, 2, 3]), draw([3]), draw(side), 0.5, 2.0, **unit).like(
-            lambda tf, x, w, bias, extra, a, b, adds=side != [0]: tf.nn.relu(tf.nn.conv2d(x, w, 1, "SAME") * a + bias + (extra * b if adds else 0))
+        yield Case(
+            "FusedConv2DBiasActivation",
+            draw([1, 4, 4, 2]),
+            draw([3, 3, 2, 3]),
+            draw([3]),
+            draw(side),
+            0.5,
+            2.0,
+            **unit,
+        ).like(
+            lambda tf, x, w, bias, extra, a, b, adds=side != [0]: tf.nn.relu(
+                tf.nn.conv2d(x, w, 1, "SAME") * a + bias + (extra * b if adds else 0)
+            )
         )
     options = {"mode": "REFLECT", "strides": [1, 2, 1, 1], "padding": "VALID"}
     paddings = [[0, 0], [1, 2], [2, 0], [0, 0]]
-    yield Case("FusedPadConv2D", image(draw, 2, 2), paddings, draw([3, 2, 2, 3]), **options)
+    yield Case("FusedPadConv2D", draw([1, 5, 6, 2]), paddings, draw([3, 2, 2, 3]), **options)
+    # TensorFlow's kernel is wrong for all but the first image.
+    yield Case("FusedPadConv2D", draw([2, 5, 6, 2]), paddings, draw([3, 2, 2, 3]), **options).like(
+        lambda tf, x, pads, w: tf.nn.conv2d(tf.pad(x, pads, "REFLECT"), w, options["strides"], "VALID")
+    )
     yield Case(
         "FusedResizeAndPadConv2D",
-        image(draw, 2, 2),
+        draw([1, 5, 6, 2]),
         [9, 4],
         paddings,
         draw([3, 2, 2, 3]),

@@ -1,17 +1,18 @@
 import functools
 import os
 import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-
 import tfkiln
 
 from . import recording
 from .table import table
 
+MANUAL = Path(__file__).parents[3] / "docs" / "ops.md"
 RECORDING = os.environ.get("TFKILN_RECORDING")
 OPS = sorted(path.stem for path in Path(RECORDING).glob("*.npz")) if RECORDING else list(table())
 
@@ -78,9 +79,14 @@ def test_matches_tensorflow(op, device, tmp_path):
 
 
 @pytest.mark.skipif(bool(RECORDING), reason="replaying")
+def test_the_manual_is_current():
+    generated = subprocess.run(["tfkiln", "ops"], check=True, capture_output=True, text=True).stdout
+    assert MANUAL.read_text() == generated, "run: ./dev exec tfkiln ops > docs/ops.md"
+
+
+@pytest.mark.skipif(bool(RECORDING), reason="replaying")
 def test_every_op_has_a_case():
-    manual = (Path(__file__).parents[3] / "docs" / "ops.md").read_text()
-    listed = set(re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE))
+    listed = set(re.findall(r"^\| `(\w+)` \|", MANUAL.read_text(), re.MULTILINE))
     assert len(listed) >= 280
     assert listed - {op for group in table().values() for case in group for op in case.ops} == set()
 
@@ -92,3 +98,12 @@ def test_a_recording_replays(tmp_path):
     assert [fault(record, "cpu", tmp_path / "model.pb") for record in replayed] == [None] * len(
         records("ConcatV2")
     )
+
+
+@pytest.mark.skipif(bool(RECORDING), reason="replaying")
+def test_random_ops_draw_anew_on_each_run(tmp_path):
+    record = records("RandomUniform")[0]
+    (tmp_path / "model.pb").write_bytes(record.graph)
+    engine = tfkiln.build(tmp_path / "model.pb", device="cpu", fetch=record.expected)
+    first, second = (next(iter(engine({}).values())) for _ in range(2))
+    assert not np.isin(first, second).any()

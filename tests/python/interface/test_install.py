@@ -52,12 +52,19 @@ print(tfkiln.__file__, tfkiln.build("{affine}")(x=[[1.0, 2.0]])["y:0"].tolist())
     assert printed == f"{site}/tfkiln/__init__.py [[43.0, 276.0]]\n"
 
 
+def build_example(name, prefix):
+    output_of("cmake", "-S", ROOT / "examples" / name, "-B", name, "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    output_of("cmake", "--build", name)
+    return f"{name}/{name}"
+
+
 def test_another_project_finds_and_links_it(prefix, affine):
-    output_of(
-        "cmake", "-S", ROOT / "examples/run_model", "-B", "app", "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}"
-    )
-    output_of("cmake", "--build", "app")
-    assert output_of("app/run_model", affine) == "y:0 43 138\n"
+    assert output_of(build_example("run_model", prefix), affine) == "y:0 43 138\n"
+
+
+def test_another_project_adds_its_own_ops(prefix):
+    printed = output_of(build_example("custom_op", prefix), ROOT / "examples/custom_op/model.pbtxt")
+    assert [float(line) for line in printed.split()] == pytest.approx([0.2, 1.4, 0.2])
 
 
 def test_the_library_exports_only_its_own_names(prefix):
