@@ -1,0 +1,79 @@
+#include "cuda/codegen/kernel_writer.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <limits>
+
+#include "base/text.h"
+#include "cuda/codegen/functor.h"
+
+namespace tfkiln::cuda {
+
+std::string_view cuda_type(DType dtype) {
+  static constexpr auto names = std::to_array<std::string_view>(
+      {"bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "float", "double"});
+  return names.at(static_cast<std::size_t>(dtype));
+}
+
+void KernelWriter::declare(std::string_view line) { members_ += text("  {}\n", line); }
+
+void KernelWriter::set(Constants constants) {
+  for (const auto& [name, value] : constants) {
+    const bool fits = value <= std::numeric_limits<std::int32_t>::max();
+    declare(text("static constexpr {} {} = {};", fits ? "int" : "Index", name, value));
+  }
+}
+
+void KernelWriter::set_type(std::string_view name, DType dtype) {
+  declare(text("using {} = {};", name, cuda_type(dtype)));
+}
+
+void KernelWriter::set_pointer(std::string_view name, Pointer pointer) {
+  set({{name, slot(std::move(pointer))}});
+}
+
+void KernelWriter::add_functor(std::string_view name, const passes::Program& program, const Access& access) {
+  members_ += print_functor(*this, name, program, access);
+}
+
+int KernelWriter::slot(Pointer pointer) {
+  launch_.pointers.push_back(std::move(pointer));
+  return static_cast<int>(launch_.pointers.size()) - 1;
+}
+
+int KernelWriter::slot(ir::NodeId buffer) {
+  if (!slots_.contains(buffer)) slots_[buffer] = slot(layout_.pointer(buffer));
+  return slots_[buffer];
+}
+
+ir::NodeId KernelWriter::add_buffer(Pointer pointer, DType dtype) {
+  const auto buffer = static_cast<ir::NodeId>(layout_.graph().nodes.size() + added_.size());
+  slots_[buffer] = slot(std::move(pointer));
+  added_[buffer] = dtype;
+  return buffer;
+}
+
+DType KernelWriter::storage(ir::NodeId buffer) const {
+  const auto found = added_.find(buffer);
+  return found != added_.end() ? found->second : layout_.storage(buffer);
+}
+
+Launch KernelWriter::finish(std::string_view file, std::string_view entry, const Grid& grid) {
+  set({{"threads", grid.threads}, {"shared_bytes", grid.shared_bytes}});
+  launch_.source = text(
+      "{}#define TFKILN_INDEX {}\n#define TFKILN_MAPS {}\n#define TFKILN_POINTERS {}\n"
+      "#define TFKILN_APPROXIMATE {:d}\n#include \"{}.cuh\"\n\nstruct C {{\n{}}};\n\n"
+      "extern \"C\" __global__ void __launch_bounds__({}, {}) {}kernel(const __grid_constant__ Params p) {{\n"
+      "  {}<C>(p);\n}}\n",
+      std::getenv("KX_LATE") ? "#define KX_LATE\n" : "",
+      layout_.is_huge() ? "unsigned long long" : "unsigned", launch_.maps.size(), launch_.pointers.size(),
+      layout_.half_type().has_value(), file, members_, grid.threads, grid.resident,
+      grid.cluster > 1 ? text("__cluster_dims__({}) ", grid.cluster) : "", entry);
+  launch_.blocks = grid.blocks;
+  launch_.threads = static_cast<int>(grid.threads);
+  launch_.shared_bytes = static_cast<int>(grid.shared_bytes);
+  return std::move(launch_);
+}
+
+}  // namespace tfkiln::cuda

@@ -1,0 +1,153 @@
+#include "cuda/context.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "cuda/stopwatch.h"
+
+namespace tfkiln::cuda {
+
+Context::Context(const Device& device, const Schedule& schedule, FaultRegistry& registry)
+    : device_(device),
+      schedule_(schedule),
+      arena_(device.allocate(schedule.arena_bytes)),
+      own_stream_(device.make_stream()),
+      finished_(device.make_event(false)),
+      addresses_(schedule.port_bytes.size()),
+      copies_(schedule.port_bytes.size()) {
+  if (schedule.fault_messages.empty()) return;
+  faults_ = std::make_shared<Faults>(device, schedule.fault_messages);
+  registry.add(faults_);
+}
+
+Context::~Context() {
+  if (pending_stream_) driver().cuEventSynchronize(finished_.get());
+}
+
+bool Context::is_ready_for(std::optional<void*> stream) const {
+  return !pending_stream_ || (stream && *stream == *pending_stream_) ||
+         driver().cuEventQuery(finished_.get()) == CUDA_SUCCESS;
+}
+
+void* Context::address(const plan::Binding& binding, std::size_t port) {
+  if (binding.on_device && std::bit_cast<std::uintptr_t>(binding.data) % 16 == 0) return binding.data;
+  if (!copies_[port]) copies_[port] = device_.allocate(schedule_.port_bytes[port]);
+  return copies_[port].get();
+}
+
+Locator Context::locator(const Schedule::Section& section) const {
+  return [this, &section](const Pointer& pointer) {
+    switch (pointer.kind) {
+      case Pointer::Kind::weight:
+        return schedule_.weights.at(pointer.weight->key).get();
+      case Pointer::Kind::scratch:
+        return offset_by(arena_.get(), section.scratch_offset);
+      case Pointer::Kind::fault:
+        return faults_->flag(schedule_.fault_positions.at(pointer.node));
+      case Pointer::Kind::buffer:
+        break;
+    }
+    const auto port = schedule_.port_positions.find(pointer.node);
+    return port != schedule_.port_positions.end()
+               ? addresses_[port->second]
+               : offset_by(arena_.get(), schedule_.arena_offsets.at(pointer.node));
+  };
+}
+
+void Context::capture() {
+  movables_.clear();
+  graph_ = device_.capture(own_stream_.get(), [&] {
+    for (const Schedule::Section& section : schedule_.sections) {
+      for (const Step& step : std::span(schedule_.steps).subspan(section.first, section.count)) {
+        step.enqueue(locator(section), own_stream_.get());
+        bool touches_port = false;
+        for_each_pointer(step.launch, [&](const Pointer& pointer) {
+          touches_port = touches_port || (pointer.kind == Pointer::Kind::buffer &&
+                                          schedule_.port_positions.contains(pointer.node));
+        });
+        if (!touches_port) continue;
+        CUstreamCaptureStatus status{};
+        const CUgraphNode* last = nullptr;
+        std::size_t count = 0;
+        const CUgraphEdgeData* edges = nullptr;
+        check(driver().cuStreamGetCaptureInfo(own_stream_.get(), &status, nullptr, nullptr, &last, &edges,
+                                              &count));
+        movables_.push_back({&section, &step, *last});
+      }
+    }
+  });
+}
+
+void Context::enqueue(const plan::Call& call, CUstream stream) {
+  bool moved = false;
+  std::size_t port = 0;
+  for (const auto bindings : {call.inputs, call.outputs}) {
+    for (const plan::Binding& binding : bindings) {
+      void* now = address(binding, port);
+      moved = std::exchange(addresses_[port++], now) != now || moved;
+    }
+  }
+  try {
+    if (!graph_.runnable) {
+      capture();
+    } else if (moved) {
+      for (const auto& [section, step, node] : movables_)
+        step->update(locator(*section), graph_.runnable.get(), node);
+    }
+  } catch (...) {
+    std::ranges::fill(addresses_, nullptr);
+    throw;
+  }
+
+  if (pending_stream_ && *pending_stream_ != stream)
+    check(driver().cuStreamWaitEvent(stream, finished_.get(), 0));
+  port = 0;
+  for (const plan::Binding& input : call.inputs) {
+    if (input.data != addresses_[port])
+      copy_async(addresses_[port], input.data, schedule_.port_bytes[port], stream);
+    ++port;
+  }
+  check(driver().cuGraphLaunch(graph_.runnable.get(), stream));
+  for (const plan::Binding& output : call.outputs) {
+    if (output.data != addresses_[port])
+      copy_async(output.data, addresses_[port], schedule_.port_bytes[port], stream);
+    ++port;
+  }
+}
+
+void Context::run(const plan::Call& call) {
+  // What an earlier, enqueued run failed with must not go unheard.
+  if (faults_) faults_->report();
+  const auto on_device =
+      static_cast<std::size_t>(std::ranges::count(call.inputs, true, &plan::Binding::on_device) +
+                               std::ranges::count(call.outputs, true, &plan::Binding::on_device));
+  // Device memory that comes with no stream was written in the order of the default one.
+  CUstream stream = call.stream     ? static_cast<CUstream>(*call.stream)
+                    : on_device > 0 ? nullptr
+                                    : own_stream_.get();
+  enqueue(call, stream);
+  if (call.stream && on_device == addresses_.size()) {
+    check(driver().cuEventRecord(finished_.get(), stream));
+    pending_stream_ = stream;
+    return;
+  }
+  check(driver().cuStreamSynchronize(stream));
+  pending_stream_.reset();
+  if (faults_) faults_->report();
+}
+
+std::vector<KernelProfile> Context::profile(const plan::Call& call) {
+  if (call.stream) check(driver().cuStreamSynchronize(static_cast<CUstream>(*call.stream)));
+  run({.inputs = call.inputs, .outputs = call.outputs});
+  const Stopwatch stopwatch(device_, schedule_.target);
+  std::vector<KernelProfile> rows;
+  for (const Schedule::Section& section : schedule_.sections) {
+    rows.push_back(section.description);
+    rows.back().microseconds = stopwatch.microseconds(
+        std::span(schedule_.steps).subspan(section.first, section.count), locator(section));
+  }
+  return rows;
+}
+
+}  // namespace tfkiln::cuda

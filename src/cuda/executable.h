@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "cuda/faults.h"
+#include "cuda/schedule.h"
+#include "plan/backend.h"
+
+namespace tfkiln::cuda {
+
+std::unique_ptr<plan::Executable> make_executable(const Device& device, Schedule schedule,
+                                                  std::shared_ptr<FaultRegistry> registry);
+
+}  // namespace tfkiln::cuda

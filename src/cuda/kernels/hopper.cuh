@@ -1,0 +1,110 @@
+#pragma once
+
+#include "warp_mma.cuh"
+
+// Hopper's asynchronous machinery: transaction barriers, the tensor copy engine, clusters and wgmma.
+// Barriers and tiles are named by their shared-memory addresses.
+
+INLINE void init_barrier(u32 barrier, u32 arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
+}
+
+INLINE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+INLINE void await_barrier(u32 barrier, u32 parity) {
+  asm volatile(
+      "{ .reg .pred done;\n"
+      "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+      "@!done bra again; }" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+}
+
+/// Arrives, and makes the barrier wait for `bytes` of copies too.
+INLINE void expect_bytes(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+               : "memory");
+}
+
+INLINE void arrive(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+INLINE u32 cluster_rank() {
+  u32 rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
+/// The same address in another block of the cluster.
+INLINE u32 in_block(u32 address, u32 rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+INLINE void arrive_in_block(u32 barrier, u32 rank) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank)) : "memory");
+}
+
+/// Writes to another block's shared memory, counting the 16 bytes on its barrier.
+INLINE void send(u32 address, u32 barrier, u32 rank, float a, float b, float c, float d) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2,%3,%4,%5}, [%1];" ::"r"(
+          in_block(address, rank)),
+      "r"(in_block(barrier, rank)), "f"(a), "f"(b), "f"(c), "f"(d)
+      : "memory");
+}
+
+INLINE void sync_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+/// Copies the box at (column, row) of a matrix, to this block or to the first `blocks` of the cluster.
+template <int blocks = 1>
+INLINE void copy_tile(u32 target, const TensorMap& map, u32 barrier, int column, int row) {
+  if constexpr (blocks == 1) {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3,%4}], "
+        "[%2];" ::"r"(target),
+        "l"(&map), "r"(barrier), "r"(column), "r"(row)
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+        "[%0], [%1, {%3,%4}], [%2], %5;" ::"r"(target),
+        "l"(&map), "r"(barrier), "r"(column), "r"(row), "h"(u16{(1 << blocks) - 1})
+        : "memory");
+  }
+}
+
+/// Copies one tap's channels for a run of output pixels, the first of which has its window at (x, y).
+INLINE void copy_pixels(u32 target, const TensorMap& map, u32 barrier, int channel, int x, int y, int image,
+                        u16 tap_x, u16 tap_y) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%3,%4,%5,%6}], [%2], {%7,%8};" ::"r"(target),
+      "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(tap_x), "h"(tap_y)
+      : "memory");
+}
+
+/// Describes to wgmma a tile with rows of 128 bytes of depth, swizzled as the copy engine leaves them.
+INLINE u64 tile_descriptor(u32 address) {
+  return u64{0x40000040} << 32 | (0x10000 | (address & 0x3ffff) >> 4);
+}
+
+INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INLINE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int pending>
+INLINE void await_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
+}
+
+/// Keeps the compiler from moving uses of asynchronously written sums across this point.
+template <int rows, int count>
+INLINE void pin(float (&sums)[rows][count]) {
+  UNROLL for (int i = 0; i < rows; ++i) {
+    UNROLL for (int j = 0; j < count; ++j) asm volatile("" : "+f"(sums[i][j])::"memory");
+  }
+}

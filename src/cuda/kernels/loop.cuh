@@ -1,0 +1,32 @@
+#pragma once
+
+#include "scalar.cuh"
+
+// Elementwise programs. The blocks are shared out among pieces, each of which writes its own part of the
+// output: one piece for a plain loop, one for each operand of a concatenation.
+
+template <class... Pieces>
+struct PieceList {};
+
+template <class C>
+INLINE void run_pieces(const Params&, Index, PieceList<>) {}
+
+template <class C, class Piece, class... Rest>
+INLINE void run_pieces(const Params& p, Index block, PieceList<Piece, Rest...>) {
+  constexpr int width = Piece::Body::width;
+  constexpr Index blocks = ceil_div(Piece::size / width, C::threads);
+  if (block >= blocks) return run_pieces<C>(p, block - blocks, PieceList<Rest...>{});
+
+  const Index i = (block * C::threads + threadIdx.x) * width;
+  if (i >= Piece::size || !Piece::wanted(i)) return;
+  typename Piece::Body body;
+  body.load(p, 0, i);
+  store(p.pointers[C::output], Piece::place(i), body(p));
+}
+
+template <class C>
+INLINE void loop(const Params& p) {
+  begin_kernel(p);
+  await_inputs();
+  run_pieces<C>(p, in_cache_order(p, blockIdx.x, gridDim.x), typename C::Pieces{});
+}

@@ -1,0 +1,174 @@
+#include "cuda/layout.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/dtype.h"
+#include "cuda/fingerprint.h"
+#include "cuda/parallel.h"
+
+namespace tfkiln::cuda {
+namespace {
+
+using passes::Group;
+using passes::Instruction;
+
+/// Anything this large leaves FP16 with no digits for what is added to it, and soon overflows it.
+bool has_vast_element(const Tensor& tensor) {
+  constexpr float limit = 1e4F;
+  if (tensor.dtype() != DType::float32) return false;
+  return std::ranges::any_of(tensor.values<float>(), [](float value) { return std::abs(value) >= limit; });
+}
+
+/// Whether a vast argument in this position can make the result vast.
+bool passes_on_size(ir::ScalarOp op, std::size_t position, const Instruction& argument) {
+  using enum ir::ScalarOp;
+  switch (op) {
+    case add:
+    case sub:
+    case mul:
+    case neg:
+    case abs:
+    case select:
+    case cast:
+    case floor:
+    case ceil:
+    case round:
+    case silu:
+    case gelu:
+      return true;
+    case div:
+      return position == 0;
+    case max:
+    case min:
+      return argument.kind != Instruction::Kind::constant;
+    default:
+      return false;
+  }
+}
+
+/// The operands that get multiplied or pooled, which leaves out an attention's bias.
+std::span<const passes::Operand> factors(const Group& group) {
+  return std::span(group.operands).first(std::min<std::size_t>(group.operands.size(), 3));
+}
+
+}  // namespace
+
+DType widened(DType dtype) { return is_half(dtype) ? DType::float32 : dtype; }
+
+Layout::Layout(passes::FusedGraph fused, Target target)
+    : fused_(std::move(fused)), target_(std::move(target)), buffers_(fused_.graph.nodes.size()) {
+  for (std::size_t id = 0; id < buffers_.size(); ++id) {
+    buffers_[id].storage = graph().nodes[id].type.dtype;
+    is_huge_ = is_huge_ || graph().nodes[id].type.size() >= (std::int64_t{1} << 31);
+  }
+  for (const auto* ports : {&graph().inputs, &graph().outputs}) {
+    for (const ir::NodeId port : *ports) buffers_[port].is_port = true;
+  }
+  for (const Group& group : groups()) {
+    buffers_[group.output].producer = &group;
+    for (const ir::NodeId buffer : group.reads()) buffers_[buffer].readers.push_back(&group);
+  }
+  study_constants();
+
+  const std::optional<DType> half = half_type();
+  if (!half) return;
+  for (const Group& group : groups()) {
+    Buffer& output = buffers_[group.output];
+    output.is_vast = output.storage == DType::float32 && gives_vast(group);
+    if (output.storage == DType::float32 && !output.is_port && !output.is_vast && deserves_narrowing(group)) {
+      output.storage = *half;
+    }
+  }
+}
+
+void Layout::study_constants() {
+  std::vector<ir::NodeId> constants;
+  for (ir::NodeId id = 0; id < std::ssize(buffers_); ++id) {
+    if (is_constant(id) && !readers(id).empty()) constants.push_back(id);
+  }
+  parallel_for(constants.size(), [&](std::size_t i) {
+    const Tensor& value = node(constants[i]).as<ir::Constant>()->value;
+    Buffer& buffer = buffers_[constants[i]];
+    buffer.identity =
+        text("{} {}", value.dtype(), fingerprint({static_cast<char*>(value.data()), value.byte_size()}));
+    buffer.is_vast = half_type() && has_vast_element(value);
+  });
+}
+
+bool Layout::gives_vast(const passes::Program& program, bool anchor_is_vast) const {
+  std::vector<bool> vast;
+  for (const Instruction& step : program) {
+    bool result = step.buffer >= 0 && buffers_[step.buffer].is_vast;
+    if (step.kind == Instruction::Kind::constant) result = has_vast_element(step.value);
+    if (step.kind == Instruction::Kind::anchor) result = anchor_is_vast;
+    if (step.kind == Instruction::Kind::map || step.kind == Instruction::Kind::reduce) {
+      for (std::size_t i = 0; i < step.arguments.size(); ++i) {
+        result =
+            result || (vast[step.arguments[i]] && passes_on_size(step.op, i, program[step.arguments[i]]));
+      }
+    }
+    vast.push_back(result);
+  }
+  return vast.back();
+}
+
+bool Layout::has_vast_operand(const Group& group) const {
+  return std::ranges::any_of(factors(group),
+                             [&](const auto& operand) { return buffers_[operand.buffer].is_vast; });
+}
+
+bool Layout::gives_vast(const Group& group) const {
+  if (!group.program.empty()) return gives_vast(group.program, has_vast_operand(group));
+  return has_vast_operand(group) ||
+         std::ranges::any_of(group.sources, [&](const auto& source) { return gives_vast(source, false); });
+}
+
+bool Layout::deserves_narrowing(const Group& group) const {
+  const auto is_narrow = [&](ir::NodeId buffer) { return is_half(storage(buffer)); };
+  const auto is_product = [&](const Group& other) {
+    return other.kind == Group::Kind::compute && !node(other.anchor).is<ir::Pool>();
+  };
+  const auto multiplies_it = [&](const Group* reader) {
+    return is_product(*reader) && std::ranges::any_of(factors(*reader), [&](const auto& operand) {
+             return operand.buffer == group.output;
+           });
+  };
+  if (is_product(group) || std::ranges::any_of(readers(group.output), multiplies_it)) return true;
+  // Pooling and joining narrow values makes them no larger and no more exact.
+  const bool only_moves = group.kind == Group::Kind::compute || group.kind == Group::Kind::assemble;
+  return only_moves && std::ranges::any_of(group.reads(), is_narrow) &&
+         std::ranges::all_of(group.reads(),
+                             [&](ir::NodeId buffer) { return is_narrow(buffer) || is_constant(buffer); });
+}
+
+const Group* Layout::sole_reader(const Group& group) const {
+  return !is_port(group.output) && readers(group.output).size() == 1 ? readers(group.output).front()
+                                                                     : nullptr;
+}
+
+std::optional<DType> Layout::half_type(const Target& target, DType dtype) {
+  if (dtype == DType::float32 && target.precision == Precision::fp16) dtype = DType::float16;
+  if (dtype == DType::float32 && target.precision == Precision::bf16) dtype = DType::bfloat16;
+  if (dtype == DType::float16 || (dtype == DType::bfloat16 && target.capability >= 80)) return dtype;
+  return std::nullopt;
+}
+
+std::optional<DType> Layout::tensor_core_type(const Group& group) const {
+  const DType dtype = node(group.anchor).type.dtype;
+  if (const auto half = half_type(target_, dtype); half && !has_vast_operand(group)) return half;
+  if (dtype == DType::float32 && target_.precision != Precision::fp32 && target_.capability >= 80)
+    return dtype;
+  return std::nullopt;
+}
+
+Pointer Layout::pointer(ir::NodeId buffer) const {
+  const std::int64_t bytes = node(buffer).type.size() * static_cast<std::int64_t>(size_of(storage(buffer)));
+  const auto* constant = node(buffer).as<ir::Constant>();
+  if (constant == nullptr) return {.node = buffer, .bytes = bytes};
+  return {.kind = Pointer::Kind::weight,
+          .weight = std::make_shared<Weight>(identity(buffer), [value = constant->value] { return value; }),
+          .bytes = bytes};
+}
+
+}  // namespace tfkiln::cuda

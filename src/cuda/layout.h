@@ -1,0 +1,83 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cuda/launch.h"
+#include "cuda/target.h"
+#include "passes/group.h"
+
+namespace tfkiln::cuda {
+
+/// The type in which kernels compute `dtype`.
+DType widened(DType dtype);
+
+/// A fused graph as it lies on one GPU: who writes and reads each buffer, and in which dtype it is stored.
+///
+/// Reduced precision is decided here alone. Programs always compute in FP32; what narrows is the storage of
+/// buffers next to products, and only of those that no huge constant, such as a mask's -1e9, can reach.
+class Layout {
+ public:
+  Layout(passes::FusedGraph fused, Target target);
+
+  const Target& target() const { return target_; }
+  const ir::Graph& graph() const { return fused_.graph; }
+  const ir::Node& node(ir::NodeId id) const { return fused_.graph[id]; }
+  const std::vector<passes::Group>& groups() const { return fused_.groups; }
+  int position(const passes::Group& group) const { return static_cast<int>(&group - groups().data()); }
+
+  DType storage(ir::NodeId buffer) const { return buffers_[buffer].storage; }
+  /// Whether it is an input or an output of the graph, whose address may change from run to run.
+  bool is_port(ir::NodeId buffer) const { return buffers_[buffer].is_port; }
+  bool is_constant(ir::NodeId buffer) const { return node(buffer).is<ir::Constant>(); }
+  /// Null for an input or a constant.
+  const passes::Group* producer(ir::NodeId buffer) const { return buffers_[buffer].producer; }
+  const std::vector<const passes::Group*>& readers(ir::NodeId buffer) const {
+    return buffers_[buffer].readers;
+  }
+  /// The one group that reads `group`'s output, if nothing else needs it.
+  const passes::Group* sole_reader(const passes::Group& group) const;
+
+  /// The operand type in which tensor cores may do a compute group: a half, or float32 for TF32.
+  std::optional<DType> tensor_core_type(const passes::Group& group) const;
+  /// The half type of the target's precision, if it has one.
+  std::optional<DType> half_type() const { return half_type(target_, DType::float32); }
+  /// The half type in which `target` multiplies values of `dtype`, if any.
+  static std::optional<DType> half_type(const Target& target, DType dtype);
+  /// Whether offsets need 64 bits.
+  bool is_huge() const { return is_huge_; }
+
+  /// A buffer in its storage dtype.
+  Pointer pointer(ir::NodeId buffer) const;
+  /// Stands for a constant's dtype and elements.
+  const std::string& identity(ir::NodeId constant) const { return buffers_[constant].identity; }
+
+  Layout(const Layout&) = delete;
+  Layout& operator=(const Layout&) = delete;
+  ~Layout() = default;
+
+ private:
+  struct Buffer {
+    DType storage = DType::float32;
+    bool is_port = false;
+    /// May hold values that FP16 cannot.
+    bool is_vast = false;
+    const passes::Group* producer = nullptr;
+    std::vector<const passes::Group*> readers;
+    std::string identity;
+  };
+
+  void study_constants();
+  bool gives_vast(const passes::Program& program, bool anchor_is_vast) const;
+  bool gives_vast(const passes::Group& group) const;
+  bool has_vast_operand(const passes::Group& group) const;
+  bool deserves_narrowing(const passes::Group& group) const;
+
+  passes::FusedGraph fused_;
+  Target target_;
+  std::vector<Buffer> buffers_;
+  bool is_huge_ = false;
+};
+
+}  // namespace tfkiln::cuda

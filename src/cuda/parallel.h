@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+
+namespace tfkiln::cuda {
+
+/// Calls `work(i)` for each i below `count`, on all the cores that the process may use, and rethrows the
+/// first failure. `progress` is called on this thread alone, with the number done.
+void parallel_for(std::size_t count, const std::function<void(std::size_t)>& work,
+                  const std::function<void(std::size_t)>& progress = {});
+
+}  // namespace tfkiln::cuda

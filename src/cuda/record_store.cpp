@@ -1,0 +1,67 @@
+#include "cuda/record_store.h"
+
+#include <array>
+#include <cstdlib>
+
+#include "base/file.h"
+#include "cuda/fingerprint.h"
+
+namespace tfkiln::cuda {
+namespace {
+
+std::filesystem::path cache_folder() {
+  for (const auto& [variable, below] : {std::pair{"TFKILN_CACHE_DIR", "cuda"},
+                                        {"XDG_CACHE_HOME", "tfkiln/cuda"},
+                                        {"HOME", ".cache/tfkiln/cuda"}}) {
+    const char* value = std::getenv(variable);
+    if (value != nullptr && *value != '\0') return std::filesystem::path(value) / below;
+  }
+  return {};
+}
+
+}  // namespace
+
+RecordStore::RecordStore(plan::Records given) : given_(std::move(given)), folder_(cache_folder()) {}
+
+// On disk, a record is the fingerprint of its value, then the value.
+std::optional<std::string> RecordStore::find(const std::string& key) const {
+  if (const auto found = given_.find(key); found != given_.end()) return found->second;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = kept_.find(key); found != kept_.end()) return found->second;
+  }
+  if (folder_.empty()) return std::nullopt;
+  try {
+    const Tensor file = map_file(folder_ / key);
+    const std::string_view content = bytes_of(file);
+    const std::string_view value = content.substr(std::min(content.size(), fingerprint("").size()));
+    if (content.starts_with(fingerprint(value))) return std::string(value);
+    return std::nullopt;
+  } catch (const FileError&) {
+    return std::nullopt;
+  }
+}
+
+void RecordStore::add(const std::string& key, const std::string& value) const {
+  if (folder_.empty()) return;
+  std::error_code ignored;
+  std::filesystem::create_directories(folder_, ignored);
+  const std::string seal = fingerprint(value);
+  try {
+    write_file(folder_ / key, std::to_array<std::string_view>({seal, value}));
+  } catch (const FileError&) {
+    return;
+  }
+}
+
+void RecordStore::keep(const std::string& key, std::string value) {
+  const std::scoped_lock lock(mutex_);
+  kept_[key] = std::move(value);
+}
+
+plan::Records RecordStore::kept() const {
+  const std::scoped_lock lock(mutex_);
+  return kept_;
+}
+
+}  // namespace tfkiln::cuda

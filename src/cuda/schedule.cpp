@@ -1,0 +1,84 @@
+#include "cuda/schedule.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "plan/arena.h"
+
+namespace tfkiln::cuda {
+
+Schedule::Schedule(const Layout& layout, std::span<const Pick> picks, const Device& device, CodeLibrary& code,
+                   WeightStore& store)
+    : target(layout.target()) {
+  for (const auto* ports : {&layout.graph().inputs, &layout.graph().outputs}) {
+    for (const ir::NodeId port : *ports) {
+      port_positions.try_emplace(port, port_bytes.size());
+      port_bytes.push_back(layout.pointer(port).bytes);
+    }
+  }
+  code.compile(picks);
+  std::set<std::string_view> counted;
+  for (const auto& [task, candidate] : picks) {
+    Section section{.first = steps.size(),
+                    .count = candidate->launches.size(),
+                    .description = {.origin = task->origin, .kernel = candidate->name, .flops = task->flops}};
+    std::ranges::move(code.load(*candidate), std::back_inserter(steps));
+    code.keep(*candidate);
+    for (const Launch& launch : candidate->launches) {
+      for_each_pointer(launch, [&](const Pointer& pointer) {
+        section.description.bytes += static_cast<double>(pointer.bytes);
+        if (pointer.weight && counted.insert(pointer.weight->key).second) weight_bytes += pointer.bytes;
+        if (pointer.kind == Pointer::Kind::fault &&
+            fault_positions.try_emplace(pointer.node, fault_messages.size()).second) {
+          fault_messages.push_back(layout.node(pointer.node).as<ir::Gather>()->range_error);
+        }
+      });
+    }
+    sections.push_back(std::move(section));
+  }
+  chain(steps, target);
+  place_buffers(picks);
+  plan_prefetches();
+  weights = store.provide(device, steps);
+}
+
+void Schedule::place_buffers(std::span<const Pick> picks) {
+  std::vector<plan::Lifetime> lifetimes;
+  std::unordered_map<ir::NodeId, std::size_t> positions;
+  for (int i = 0; i < std::ssize(picks); ++i)
+    lifetimes.push_back({static_cast<std::size_t>(picks[i].candidate->scratch_bytes), i, i});
+  for (int i = 0; i < std::ssize(picks); ++i) {
+    for (const Launch& launch : picks[i].candidate->launches) {
+      for_each_pointer(launch, [&](const Pointer& pointer) {
+        if (pointer.kind != Pointer::Kind::buffer || port_positions.contains(pointer.node)) return;
+        const auto [position, is_new] = positions.try_emplace(pointer.node, lifetimes.size());
+        if (is_new) lifetimes.push_back({static_cast<std::size_t>(pointer.bytes), i, i});
+        lifetimes[position->second].last = i;
+      });
+    }
+  }
+  const plan::Arena arena = plan::plan_arena(lifetimes, memory_alignment);
+  arena_bytes = static_cast<std::int64_t>(arena.bytes);
+  for (std::size_t i = 0; i < sections.size(); ++i)
+    sections[i].scratch_offset = static_cast<std::int64_t>(arena.offsets[i]);
+  for (const auto& [node, position] : positions)
+    arena_offsets[node] = static_cast<std::int64_t>(arena.offsets[position]);
+}
+
+// Where the weights are too many to stay in L2 from run to run, each kernel fetches those of a later one.
+void Schedule::plan_prefetches() {
+  constexpr std::int64_t stays_cached = 12 << 20, largest_prefetch = 8 << 20;
+  const std::size_t lead = std::getenv("KX_LEAD") ? std::atoi(std::getenv("KX_LEAD")) : 1;
+  if (weight_bytes + arena_bytes < stays_cached || lead == 0) return;
+  for (std::size_t i = lead; i < steps.size(); ++i) {
+    std::optional<Pointer>& upcoming = steps[i - lead].upcoming;
+    for_each_pointer(steps[i].launch, [&](const Pointer& pointer) {
+      if (pointer.weight && pointer.bytes <= largest_prefetch &&
+          (!upcoming || pointer.bytes > upcoming->bytes))
+        upcoming = pointer;
+    });
+  }
+}
+
+}  // namespace tfkiln::cuda

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "cuda/layout.h"
+
+// Groups without a product: loops, concatenations and reductions.
+
+namespace tfkiln::cuda {
+
+/// Where a kernel writes.
+struct Destination {
+  Pointer pointer;
+  DType dtype = DType::float32;
+};
+
+Destination output_of(const Layout& layout, const passes::Group& group);
+
+/// Writes `program` densely, for each of `size` indices. Its anchor instruction, if any, reads `anchor`.
+Launch loop_launch(const Layout& layout, passes::Program program, std::int64_t size, const Destination& to,
+                   const Destination& anchor = {});
+
+/// Adds to `candidate` a launch that copies the operand to scratch, densely and in `dtype`.
+Pointer stage(const Layout& layout, Candidate& candidate, const passes::Operand& operand, DType dtype);
+
+Candidates loop_candidates(const Layout& layout, const passes::Group& group);
+Candidates assemble_candidates(const Layout& layout, const passes::Group& group);
+Candidates rows_candidates(const Layout& layout, const passes::Group& group);
+
+}  // namespace tfkiln::cuda

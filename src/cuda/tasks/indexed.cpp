@@ -1,0 +1,105 @@
+#include "cuda/tasks/indexed.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "cuda/codegen/functor.h"
+#include "cuda/tasks/elementwise.h"
+
+namespace tfkiln::cuda {
+namespace {
+
+using passes::Group;
+
+constexpr std::int64_t threads = 256;
+
+KernelWriter begin(const Layout& layout, const Group& group) {
+  KernelWriter kernel(layout);
+  kernel.set_type("Result", layout.storage(group.output));
+  kernel.set_pointer("output", layout.pointer(group.output));
+  return kernel;
+}
+
+void add_reader(KernelWriter& kernel, std::string_view name, const passes::Operand& operand,
+                std::int64_t columns) {
+  const passes::Program program = reading(kernel.layout(), operand);
+  kernel.add_functor(name, program, {.columns = columns, .result = widened(program.back().dtype)});
+}
+
+/// Threads for each of `lines` lines: as many as fill the GPU, with a few elements for each.
+std::int64_t team_size(const Layout& layout, std::int64_t lines, std::int64_t length) {
+  const std::int64_t wanted =
+      std::min(ceil_div(length, 8), ceil_div(1024 * layout.target().multiprocessors, lines));
+  return std::min<std::int64_t>(threads, std::bit_ceil<std::uint64_t>(wanted));
+}
+
+Candidate scatter(const Layout& layout, const Group& group, ir::ScalarOp combine) {
+  const ir::Type& type = layout.node(group.anchor).type;
+  const std::int64_t inner = type.shape[1], count = group.operands[1].view.size(),
+                     bands = ceil_div(inner, 32);
+  const std::int64_t warps_per_block = threads / 32;
+  const std::int64_t useful = std::min({type.shape[0], count, ceil_div(2048, bands)});
+  const std::int64_t owners = round_up(std::max<std::int64_t>(useful, 1), warps_per_block);
+  KernelWriter kernel = begin(layout, group);
+  kernel.set({{"rows", type.shape[0]}, {"inner", inner}, {"count", count}, {"owners", owners}});
+  kernel.declare(print_monoid(combine, type.dtype));
+  add_reader(kernel, "Indices", group.operands[1], count);
+  add_reader(kernel, "Updates", group.operands[2], inner);
+  return {.name = "scatter",
+          .launches = {
+              loop_launch(layout, reading(layout, group.operands[0]), type.size(), output_of(layout, group)),
+              kernel.finish("indexed", "scatter",
+                            {.blocks = owners * bands / warps_per_block, .threads = threads})}};
+}
+
+Candidate scan(const Layout& layout, const Group& group, ir::ScalarOp combine) {
+  const ir::Type& type = layout.node(group.anchor).type;
+  const std::int64_t lines = type.shape[0] * type.shape[2], team = team_size(layout, lines, type.shape[1]);
+  KernelWriter kernel = begin(layout, group);
+  kernel.set({{"lines", lines}, {"length", type.shape[1]}, {"inner", type.shape[2]}, {"team", team}});
+  kernel.declare(print_monoid(combine, type.dtype));
+  add_reader(kernel, "Source", group.operands[0], type.shape[2]);
+  const Grid grid{.blocks = ceil_div(lines * team, threads), .threads = threads, .shared_bytes = 8 * threads};
+  return {.name = "scan", .launches = {kernel.finish("indexed", "scan", grid)}};
+}
+
+Candidate best_positions(const Layout& layout, const Group& group, std::string_view ranking) {
+  constexpr std::int64_t entry_bytes = 16, most_passes = 32;
+  const ir::Node& anchor = layout.node(group.anchor);
+  const ir::Type& source = layout.node(anchor.operands[0]).type;
+  const std::int64_t rows = source.shape[0], columns = source.shape[1], count = anchor.type.size() / rows;
+  KernelWriter kernel = begin(layout, group);
+  kernel.set({{"rows", rows}, {"columns", columns}, {"count", count}});
+  kernel.set_type("Key", widened(source.dtype));
+  kernel.declare("static constexpr Ranking ranking = Ranking::" + std::string(ranking) + ";");
+  add_reader(kernel, "Source", group.operands[0], columns);
+  if (count <= most_passes) {
+    const std::int64_t team = team_size(layout, rows, columns);
+    kernel.set({{"team", team}});
+    const Grid grid{.blocks = ceil_div(rows * team, threads),
+                    .threads = threads,
+                    .shared_bytes = entry_bytes * threads / 32};
+    return {.name = "select", .launches = {kernel.finish("indexed", "select_best", grid)}};
+  }
+  Candidate sort{.name = "sort"};
+  const auto padded = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(columns));
+  kernel.set({{"padded", padded}});
+  kernel.set_pointer("scratch", sort.reserve(rows * padded * entry_bytes));
+  sort.launches = {kernel.finish("indexed", "sort_best",
+                                 {.blocks = rows, .threads = std::min<std::int64_t>(1024, padded / 2)})};
+  return sort;
+}
+
+}  // namespace
+
+Candidates indexed_candidates(const Layout& layout, const Group& group) {
+  const ir::Node& anchor = layout.node(group.anchor);
+  if (const auto* update = anchor.as<ir::Scatter>()) return {scatter(layout, group, update->combine)};
+  if (const auto* running = anchor.as<ir::Scan>()) return {scan(layout, group, running->combine)};
+  if (const auto* extreme = anchor.as<ir::ArgReduce>()) {
+    return {best_positions(layout, group, extreme->combine == ir::ScalarOp::min ? "least" : "greatest")};
+  }
+  return {best_positions(layout, group, "greatest_or_nan")};
+}
+
+}  // namespace tfkiln::cuda

@@ -1,0 +1,154 @@
+// Instances of kernels/stem.cuh.
+
+#include <algorithm>
+#include <tuple>
+
+#include "base/text.h"
+#include "cuda/codegen/addressing.h"
+#include "cuda/codegen/functor.h"
+#include "cuda/tasks/families.h"
+#include "cuda/tasks/shortlist.h"
+
+namespace tfkiln::cuda {
+namespace {
+
+using passes::Group;
+
+struct Tiling {
+  std::int64_t height, width, team;
+  std::int64_t tiles = 0, shared_bytes = 0, resident = 0;
+  double cycles = 0;
+
+  auto kind() const { return std::tuple(height * width / 24, team); }
+};
+
+class StemPlanner {
+ public:
+  StemPlanner(const Layout& layout, const Product& conv, const Group* prologue, const Group* pool)
+      : layout_(layout),
+        conv_(conv),
+        source_(prologue != nullptr ? prologue->program : reading(layout, conv.input)),
+        pool_(pool),
+        bands_(ceil_div(conv.n, 32)),
+        steps_(ceil_div(conv.geometry.taps(), 4)) {
+    pooling_.out = conv.geometry.out;
+    if (pool != nullptr) pooling_ = Geometry(layout.graph(), layout.node(pool->anchor));
+  }
+
+  bool applies() const {
+    return pooling_.is_planar() && pooling_.dilation == Geometry::Triple{1, 1, 1} && pooling_.taps() <= 16 &&
+           bands_ <= 4 && steps_ <= 16;
+  }
+
+  std::vector<Tiling> tilings() const {
+    std::vector<Tiling> tilings;
+    for (const int height : {2, 4, 7, 8, 16}) {
+      for (const int width : {4, 7, 8, 14, 16, 28, 32}) {
+        for (const int team : {2, 4, 8}) {
+          if (Tiling tiling{height, width, team}; estimate(tiling)) tilings.push_back(tiling);
+        }
+      }
+    }
+    return tilings;
+  }
+
+  Candidate candidate(const Tiling& tiling) const {
+    const DType dtype = *conv_.operand_type;
+    const ir::NodeId output = (pool_ != nullptr ? pool_ : conv_.group)->output;
+    KernelWriter kernel(layout_);
+    kernel.set({{"images", conv_.geometry.images},
+                {"channels", conv_.channels},
+                {"features", conv_.n},
+                {"tile_h", tiling.height},
+                {"tile_w", tiling.width},
+                {"pools", pool_ != nullptr}});
+    kernel.set_type("Operand", dtype);
+    conv_.geometry.declare(kernel, "Geometry");
+    pooling_.declare(kernel, "Pool");
+    kernel.add_functor("Source", source_, {.columns = conv_.channels});
+    kernel.add_functor("Epilogue", conv_.group->program,
+                       {.columns = conv_.n, .width = 8, .result = layout_.storage(conv_.group->output)});
+    if (pool_ != nullptr)
+      kernel.add_functor("Pooled", pool_->program,
+                         {.columns = conv_.n, .width = 8, .result = layout_.storage(output)});
+    kernel.set_pointer("weights", weights());
+    kernel.set_pointer("output", layout_.pointer(output));
+    const std::int64_t turns = ceil_div(tiling.tiles, tiling.resident * layout_.target().multiprocessors);
+    const Grid grid{.blocks = ceil_div(tiling.tiles, turns),
+                    .threads = 32 * bands_ * tiling.team,
+                    .shared_bytes = tiling.shared_bytes,
+                    .resident = tiling.resident};
+    return {.name = text("stem{} {}x{}, {} warps", pool_ != nullptr ? " and pool" : "", tiling.height,
+                         tiling.width, bands_ * tiling.team),
+            .launches = {kernel.finish("stem", "stem", grid)}};
+  }
+
+ private:
+  bool estimate(Tiling& tiling) const {
+    const Target& target = layout_.target();
+    const auto covered = [](const Geometry& window, int axis, std::int64_t outputs) {
+      return (outputs - 1) * window.stride[axis] + (window.size[axis] - 1) * window.dilation[axis] + 1;
+    };
+    const std::int64_t conv_h = covered(pooling_, 1, tiling.height),
+                       conv_w = covered(pooling_, 2, tiling.width);
+    const std::int64_t patch = covered(conv_.geometry, 1, conv_h) * covered(conv_.geometry, 2, conv_w);
+    const std::int64_t warps = bands_ * tiling.team, fetches = ceil_div(patch, 32 * warps);
+    const std::int64_t registers = 9 * steps_ + fetches * conv_.channels + 72;
+    tiling.shared_bytes =
+        8 * round_up(patch, 2) + (pool_ != nullptr ? conv_h * conv_w * 64 * (bands_ | 1) : 0);
+    tiling.resident = std::min(
+        {target.shared_bytes / (tiling.shared_bytes + 1024), 4 * (512 / registers) / warps, std::int64_t{8}});
+    if (tiling.resident == 0 || registers > 255) return false;
+    tiling.tiles = conv_.geometry.images * ceil_div(pooling_.out[1], tiling.height) *
+                   ceil_div(pooling_.out[2], tiling.width);
+    const std::int64_t turns = ceil_div(tiling.tiles, target.multiprocessors),
+                       together = std::min(turns, tiling.resident);
+    const std::int64_t warp_work =
+        ceil_div(ceil_div(conv_h * conv_w, 16), tiling.team) * (28 * steps_ + 120) + 40 * fetches;
+    const std::int64_t round =
+        warp_work * std::max<std::int64_t>(2, ceil_div(warps * together, 4)) + (together > 1 ? 500 : 1500);
+    tiling.cycles = static_cast<double>(ceil_div(turns, together) * round);
+    return true;
+  }
+
+  Pointer weights() const {
+    return packed_weight(layout_, {&conv_}, *conv_.operand_type, bands_ * steps_ * 32 * 16,
+                         text("stem {}", conv_.channels),
+                         [bands = bands_, steps = steps_, channels = conv_.channels](Packer& packer) {
+                           for (std::int64_t at = 0; at < bands * steps * 32 * 4; ++at) {
+                             const std::int64_t strip = at % 4, lane = at / 4 % 32, step = at / 128 % steps,
+                                                band = at / 128 / steps;
+                             packer.put(0, (4 * step + lane % 4) * channels,
+                                        neighbourly(32 * band + 8 * strip + lane / 4, 32), channels);
+                             packer.skip(4 - channels);
+                           }
+                         });
+  }
+
+  const Layout& layout_;
+  const Product& conv_;
+  const passes::Program source_;
+  const Group* pool_;
+  Geometry pooling_;
+  const std::int64_t bands_, steps_;
+};
+
+}  // namespace
+
+Candidates stem_candidates(const Layout& layout, const Product& conv, const Group* prologue,
+                           const Group* pool) {
+  if (layout.target().capability < 80 || !conv.is_half_layer() || conv.channels > 4 || conv.n % 8 != 0 ||
+      conv.geometry.taps() == 1 || !conv.geometry.is_planar() ||
+      !is_per_column(conv.group->program, layout.graph(), conv.n) ||
+      (pool != nullptr && layout.storage(conv.group->output) != conv.operand_type)) {
+    return {};
+  }
+  const StemPlanner planner(layout, conv, prologue, pool);
+  if (!planner.applies()) return {};
+  Candidates candidates;
+  for (const Tiling& tiling : shortlist(planner.tilings(), 4))
+    candidates.push_back(planner.candidate(tiling));
+  return candidates;
+}
+
+}  // namespace tfkiln::cuda

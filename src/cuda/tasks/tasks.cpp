@@ -1,0 +1,197 @@
+#include "cuda/tasks/tasks.h"
+
+#include <algorithm>
+
+#include "cuda/codegen/functor.h"
+#include "cuda/parallel.h"
+#include "cuda/tasks/elementwise.h"
+#include "cuda/tasks/families.h"
+#include "cuda/tasks/indexed.h"
+
+namespace tfkiln::cuda {
+namespace {
+
+using passes::Group;
+
+void append(Candidates& candidates, Candidates more) {
+  std::ranges::move(more, std::back_inserter(candidates));
+}
+
+Candidates product_candidates(const Layout& layout, const Product& product) {
+  if (product.is_depthwise()) return window_candidates(layout, *product.group);
+  // Small products are bound by latency, which is the direct kernel's strength, and large ones by throughput.
+  const bool is_small = product.flops() < 1e8 || product.m <= 32, is_large = product.flops() > 3e9;
+  const Candidates pipelined = pipelined_candidates(layout, product, is_small ? 1 : is_large ? 6 : 4);
+  const bool is_thin = std::min(product.n, product.k) <= 48;
+  Candidates candidates = direct_candidates(layout, product,
+                                            pipelined.empty() || is_small ? 5
+                                            : !is_large || is_thin        ? 3
+                                                                          : 0);
+  candidates.insert(is_large ? candidates.begin() : candidates.end(), pipelined.begin(), pipelined.end());
+  if (candidates.empty()) candidates = scalar_candidates(layout, product);
+  // Against the pipelined kernel, a library's separate epilogue only pays on the largest products.
+  if (pipelined.empty() || product.flops() > 1e11) {
+    append(candidates, cublas_candidates(layout, product));
+    append(candidates, cudnn_candidates(layout, product));
+  }
+  return candidates;
+}
+
+Candidates group_candidates(const Layout& layout, const Group& group) {
+  switch (group.kind) {
+    case Group::Kind::loop:
+      return loop_candidates(layout, group);
+    case Group::Kind::rows:
+      return rows_candidates(layout, group);
+    case Group::Kind::assemble:
+      return assemble_candidates(layout, group);
+    case Group::Kind::single:
+      return indexed_candidates(layout, group);
+    case Group::Kind::compute:
+      break;
+  }
+  if (const auto product = Product::of(layout, &group)) return product_candidates(layout, *product);
+  if (layout.node(group.anchor).is<ir::Pool>()) return window_candidates(layout, group);
+  return attention_candidates(layout, group);
+}
+
+/// Finds the chains of groups that one kernel can do, and gives every other group a task of its own.
+class TaskMaker {
+ public:
+  explicit TaskMaker(const Layout& layout) : layout_(layout), taken_(layout.groups().size()) {}
+
+  std::vector<Task> make() && {
+    std::vector<Product> products;
+    for (const Group& group : layout_.groups()) {
+      if (auto product = Product::of(layout_, &group)) products.push_back(std::move(*product));
+    }
+    for (const Product& product : products) add_stem(product);
+    for (const Product& product : products) add_depthwise_block(product);
+    for (const Product& product : products) offer_prologue(product);
+    for (const Chain& offer : offers_) offer_projection(offer);
+
+    const std::size_t chains = tasks_.size();
+    for (const Group& group : layout_.groups()) {
+      if (is_free(&group)) tasks_.push_back(describe({&group}));
+    }
+    parallel_for(tasks_.size() - chains, [&](std::size_t i) {
+      Task& task = tasks_[chains + i];
+      task.candidates = group_candidates(layout_, layout_.groups()[task.groups[0]]);
+    });
+    std::ranges::stable_sort(tasks_, {}, [](const Task& task) { return task.groups.back(); });
+    return std::move(tasks_);
+  }
+
+ private:
+  using Groups = std::vector<const Group*>;
+  struct Chain {
+    DepthwiseBlock block;
+    Groups groups;
+  };
+
+  bool is_free(const Group* group) const { return group != nullptr && !taken_[layout_.position(*group)]; }
+
+  Task describe(const Groups& groups) const {
+    Task task;
+    for (const Group* group : groups) {
+      if (group == nullptr) continue;
+      task.groups.push_back(layout_.position(*group));
+      const ir::Node& named = layout_.node(group->anchor >= 0 ? group->anchor : group->output);
+      if (task.origin.empty() || task.flops == 0) task.origin = named.origin;
+      task.flops += group->flops(layout_.graph());
+    }
+    return task;
+  }
+
+  /// False, and adds nothing, if there is no candidate.
+  bool add(const Groups& groups, Candidates candidates, bool optional) {
+    if (candidates.empty()) return false;
+    Task& task = tasks_.emplace_back(describe(groups));
+    task.candidates = std::move(candidates);
+    task.optional = optional;
+    for (const int group : task.groups) taken_[group] = taken_[group] || !optional;
+    return true;
+  }
+
+  /// Whether `second` alone reads `first`'s output, whole and in order, and as nothing but its first operand.
+  bool feeds(const Group* first, const Group* second) const {
+    if (first == nullptr || second == nullptr || layout_.sole_reader(*first) != second ||
+        second->operands.empty())
+      return false;
+    const passes::Operand& input = second->operands[0];
+    return input.buffer == first->output && input.view.merged().is_identity() &&
+           input.view.size() == layout_.node(first->output).type.size() &&
+           std::ranges::count(second->operands, first->output, &passes::Operand::buffer) == 1 &&
+           std::ranges::count(second->program, first->output, &passes::Instruction::buffer) == 0;
+  }
+
+  const Group* feeder(const Product& product) const {
+    const Group* source = layout_.producer(product.input.buffer);
+    return is_free(source) && feeds(source, product.group) ? source : nullptr;
+  }
+
+  const Group* follower(const Product& product) const {
+    const Group* reader = layout_.sole_reader(*product.group);
+    return is_free(reader) && feeds(product.group, reader) && reader->kind == Group::Kind::compute ? reader
+                                                                                                   : nullptr;
+  }
+
+  /// A short loop that feeds the product. One that gathers is left alone, as a window may skip its checks.
+  const Group* prologue(const Product& product) const {
+    const Group* loop = feeder(product);
+    const bool suits =
+        loop != nullptr && loop->kind == Group::Kind::loop && instruction_count(loop->program) <= 16 &&
+        loop->reads().size() <= 4 &&
+        std::ranges::count(loop->program, passes::Instruction::Kind::gather, &passes::Instruction::kind) == 0;
+    return suits ? loop : nullptr;
+  }
+
+  void add_stem(const Product& conv) {
+    const Group* loop = prologue(conv);
+    const Group* pool = follower(conv);
+    const auto* pooling = pool != nullptr ? layout_.node(pool->anchor).as<ir::Pool>() : nullptr;
+    const bool pools = pooling != nullptr && !pooling->average &&
+                       pool->operands[0].view.extents == layout_.node(conv.group->anchor).type.shape;
+    if (pools && add({loop, conv.group, pool}, stem_candidates(layout_, conv, loop, pool), false)) return;
+    add({loop, conv.group}, stem_candidates(layout_, conv, loop, nullptr), false);
+  }
+
+  void add_depthwise_block(const Product& depthwise) {
+    if (!depthwise.is_depthwise()) return;
+    for (const auto& expansion : {Product::of(layout_, feeder(depthwise)), std::optional<Product>()}) {
+      const DepthwiseBlock block{.expansion = expansion,
+                                 .depthwise = depthwise,
+                                 .excitation = Excitation::after(layout_, depthwise)};
+      Groups groups{expansion ? expansion->group : nullptr, depthwise.group};
+      if (const auto& gate = block.excitation)
+        groups.insert(groups.end(), {gate->mean, gate->hidden.group, gate->gate.group});
+      if (add(groups, depthwise_block_candidates(layout_, block), false)) {
+        if (!block.excitation) offers_.push_back({block, groups});
+        return;
+      }
+    }
+  }
+
+  void offer_projection(Chain chain) {
+    chain.block.projection = Product::of(layout_, follower(chain.block.depthwise));
+    if (!chain.block.projection) return;
+    chain.groups.push_back(chain.block.projection->group);
+    add(chain.groups, depthwise_block_candidates(layout_, chain.block), true);
+  }
+
+  void offer_prologue(const Product& product) {
+    const Group* loop = is_free(product.group) && product.geometry.taps() == 1 ? prologue(product) : nullptr;
+    if (loop != nullptr) add({loop, product.group}, direct_candidates(layout_, product, 4, loop), true);
+  }
+
+  const Layout& layout_;
+  std::vector<bool> taken_;
+  std::vector<Chain> offers_;
+  std::vector<Task> tasks_;
+};
+
+}  // namespace
+
+std::vector<Task> make_tasks(const Layout& layout) { return TaskMaker(layout).make(); }
+
+}  // namespace tfkiln::cuda

@@ -1,0 +1,1 @@
+tfkiln_test(cuda tfkiln_cuda)

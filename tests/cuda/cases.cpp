@@ -1,0 +1,224 @@
+#include "cuda/cases.h"
+
+#include "support/tensors.h"
+
+namespace tfkiln::testing {
+namespace {
+
+using ir::ScalarOp;
+using ir::Value;
+
+/// Layers with random weights that keep values near 1.
+class Net {
+ public:
+  Value input(Shape shape, DType dtype = DType::float32) { return builder_.input({dtype, std::move(shape)}); }
+
+  Value weight(Shape shape, double scale = 1) {
+    return builder_.constant(random_tensor({DType::float32, std::move(shape)}, random_)) * scale;
+  }
+
+  /// An input that a kernel has rewritten, so that it is stored as the values inside a model are.
+  Value activation(const Shape& shape) {
+    const Value x = input(shape);
+    return concat(std::array{slice_axis(x, 1, 1, shape[1] - 1), slice_axis(x, 1, 0, 1)}, 1);
+  }
+
+  Value conv(Value x, std::int64_t features, std::int64_t size = 1, std::int64_t stride = 1,
+             std::int64_t groups = 1, std::int64_t dilation = 1) {
+    const std::int64_t channels = x.extent(-1) / groups, padding = (size - 1) * dilation + 1 - stride;
+    const auto each = [&](std::int64_t value) {
+      return ir::Axes(x.rank() - 2, std::max<std::int64_t>(value, 0));
+    };
+    Shape filter = each(size);
+    filter.insert(filter.end(), {channels, features});
+    const double scale =
+        std::sqrt(3.0 * static_cast<double>(features) / static_cast<double>(element_count(filter)));
+    const ir::Window window{each(size), each(stride), each(dilation), each(padding / 2),
+                            each(padding - padding / 2)};
+    return ir::conv(x, weight(filter, scale), {window, groups}) + weight({features}, 0.3);
+  }
+
+  Value depthwise(Value x, std::int64_t size, std::int64_t stride) {
+    return conv(x, x.extent(-1), size, stride, x.extent(-1));
+  }
+
+  Value dense(Value x, std::int64_t features) {
+    return dot(x, weight({x.extent(1), features}, std::sqrt(3.0 / static_cast<double>(x.extent(1))))) +
+           weight({features}, 0.3);
+  }
+
+  Value excite(Value x, std::int64_t hidden) {
+    const Value mean = reduce(x, ScalarOp::add, {1, 2}) / (x.extent(1) * x.extent(2));
+    return x * map(ScalarOp::sigmoid, conv(map(ScalarOp::silu, conv(mean * 4, hidden)), x.extent(3)));
+  }
+
+  Value normalize(Value x) {
+    const Value centred = x - reduce(x, ScalarOp::add, {x.rank() - 1}) / x.extent(-1);
+    const Value variance = reduce(centred * centred, ScalarOp::add, {x.rank() - 1}) / x.extent(-1);
+    return centred * map(ScalarOp::rsqrt, variance + 1e-6) * weight({x.extent(-1)}) + weight({x.extent(-1)});
+  }
+
+  /// Reads `x` as a next layer would, so that it is stored as the values inside a model are.
+  ir::Graph finish_inside(Value x) { return finish({maximum(reduce(x, ScalarOp::max, {0}), x)}); }
+  ir::Graph finish(const std::vector<Value>& outputs) { return builder_.finish(outputs); }
+
+ private:
+  ir::Builder builder_;
+  std::mt19937 random_;
+};
+
+Value relu6(Value x) { return minimum(maximum(x, 0), 6); }
+Value silu(Value x) { return map(ScalarOp::silu, x); }
+
+auto dense_case(std::int64_t m, std::int64_t k, std::int64_t n) {
+  return [=] {
+    Net net;
+    return net.finish_inside(map(ScalarOp::gelu, net.dense(net.activation({m, k}), n) + net.input({m, n})));
+  };
+}
+
+auto conv_case(const Shape& shape, std::int64_t features, std::int64_t size, std::int64_t stride,
+               std::int64_t groups = 1, std::int64_t dilation = 1) {
+  return [=] {
+    Net net;
+    return net.finish_inside(
+        maximum(net.conv(net.activation(shape), features, size, stride, groups, dilation), 0));
+  };
+}
+
+auto stem_case(const Shape& shape, std::int64_t features, std::int64_t size, bool pools) {
+  return [=] {
+    Net net;
+    const Value x = net.conv(net.input(shape) * net.weight({shape[3]}) + 0.5, features, size, 2);
+    const ir::Window window{{3, 3}, {2, 2}, {1, 1}, {1, 0}, {1, 1}};
+    return net.finish_inside(pools ? pool(x, {false, window}) : relu6(x));
+  };
+}
+
+/// An inverted residual; `wide` equal to the input's channels leaves the expansion out.
+auto block_case(const Shape& shape, std::int64_t wide, std::int64_t features, std::int64_t size,
+                std::int64_t stride, bool excites) {
+  return [=] {
+    Net net;
+    const Value x = net.activation(shape);
+    const auto activate = excites ? silu : relu6;
+    Value y = activate(net.depthwise(wide == shape[3] ? x : activate(net.conv(x, wide)), size, stride));
+    y = net.conv(excites ? net.excite(y, wide / 24 + 1) : y, features);
+    return net.finish_inside(y.shape() == shape ? y + x : y);
+  };
+}
+
+auto attention_case(std::int64_t queries, std::int64_t keys, std::int64_t depth, std::int64_t value_depth,
+                    const Shape& mask) {
+  return [=] {
+    Net net;
+    const Value q = reshape(net.dense(net.input({2 * queries, 16}), 3 * depth), {2, queries, 3, depth});
+    const Value both = reshape(net.dense(net.input({2 * keys, 16}), 3 * (depth + value_depth)),
+                               {2, keys, 3, depth + value_depth});
+    const Value bias = mask.empty() ? Value() : cast(net.input(mask, DType::boolean), DType::float32) * -1e9;
+    const Value y =
+        attention(q, slice_axis(both, 3, 0, depth), slice_axis(both, 3, depth, value_depth), bias, 0.25);
+    return net.finish_inside(y);
+  };
+}
+
+ir::Graph transformer_layer(std::int64_t rows, std::int64_t width, bool norm_first) {
+  Net net;
+  Value x = net.dense(net.input({rows, 24}), width);
+  for (int i = 0; i < 2; ++i) {
+    const Value y =
+        net.dense(map(ScalarOp::gelu, net.dense(norm_first ? net.normalize(x) : x, 2 * width)), width);
+    x = norm_first ? x + y : net.normalize(x + y);
+  }
+  return net.finish_inside(x);
+}
+
+ir::Graph bottlenecks(const Shape& shape, std::int64_t narrow, std::int64_t stride) {
+  Net net;
+  Value x = net.activation(shape);
+  for (int i = 0; i < 2; ++i) {
+    const Value y = net.conv(
+        maximum(net.conv(maximum(net.conv(x, narrow, 1, i == 0 ? stride : 1), 0), narrow, 3), 0), 4 * narrow);
+    x = maximum(y + (i == 0 ? net.conv(x, 4 * narrow, 1, stride) : x), 0);
+  }
+  return net.finish_inside(x);
+}
+
+ir::Graph reductions() {
+  Net net;
+  const Value wide = net.input({3, 20001});
+  const Value weights = map(ScalarOp::exp, wide - reduce(wide, ScalarOp::max, {1}));
+  return net.finish({net.normalize(net.input({37, 776})),
+                     weights / reduce(weights, ScalarOp::add, {1}) * 1000,
+                     reduce(net.input({2, 301, 70}), ScalarOp::add, {1}),
+                     reduce(net.input({640, 512}), ScalarOp::max, {0, 1}),
+                     reduce(net.input({700, 3}, DType::int8), ScalarOp::min, {1}),
+                     reduce(net.input({5, 9}, DType::boolean), ScalarOp::max, {0})});
+}
+
+ir::Graph movement() {
+  Net net;
+  const Value x = net.input({3, 10, 16}), table = net.weight({6, 16});
+  const Value looked_up = gather(table, 0, net.input({3, 5}, DType::int64));
+  return net.finish({pad(x, {0, 1, 2}, {1, 0, 3}, 0.5), concat(std::array{x, looked_up}, 1),
+                     transpose(x, {2, 0, 1}) + 1, slice(x, {2, 9, 1}, {-1, -2, 3}, {3, 5, 5}),
+                     cast(x * 300, DType::int8)});
+}
+
+ir::Graph indexed() {
+  Net net;
+  const Value x = net.input({5, 700});
+  return net.finish(
+      {scatter(net.input({6, 40}), net.input({90}, DType::int32), net.input({90, 40}), ScalarOp::select),
+       scan(net.input({2, 300, 3}, DType::int64), ScalarOp::add), arg_reduce(x, ScalarOp::min), top_k(x, 5),
+       top_k(net.input({2, 300}, DType::int32), 100)});
+}
+
+ir::Graph other_products() {
+  Net net;
+  const ir::Window window{{2, 3}, {2, 1}, {1, 1}, {0, 1}, {1, 1}};
+  return net.finish({dot(net.input({2, 1, 33, 70}), transpose(net.input({1, 3, 20, 70}), {0, 1, 3, 2})),
+                     dot(net.input({9, 5}, DType::int64), net.input({5, 3}, DType::int64)),
+                     dot(net.input({9, 40}, DType::float64), net.input({40, 30}, DType::float64)),
+                     pool(net.input({2, 7, 6, 12}), {true, window}),
+                     net.conv(net.input({1, 7, 6, 5}), 15, 3, 1, 5)});
+}
+
+}  // namespace
+
+const std::vector<KernelCase>& kernel_cases() {
+  static const std::vector<KernelCase> cases{
+      {"reductions", "rows", reductions},
+      {"movement", "concat", movement},
+      {"indexed", "sort", indexed},
+      {"other_products", "scalar product", other_products},
+      {"dense_odd", "mma", dense_case(37, 51, 13)},
+      {"dense_one_row", "mma", dense_case(1, 2048, 1000)},
+      {"dense_deep", "wgmma", dense_case(120, 3072, 200)},
+      {"dense_many_tiles", "wgmma", dense_case(2100, 264, 504), 6},
+      {"dense_thin", "wgmma", dense_case(9001, 24, 40), 4},
+      {"conv_3x3", "wgmma", conv_case({3, 15, 13, 72}, 136, 3, 1), 4},
+      {"conv_strided", "wgmma", conv_case({2, 30, 23, 64}, 96, 3, 2)},
+      {"conv_dilated", "wgmma", conv_case({2, 14, 17, 16}, 32, 3, 1, 1, 2)},
+      {"conv_odd", "mma", conv_case({2, 9, 11, 7}, 10, 5, 2)},
+      {"conv_grouped", "scalar product", conv_case({2, 29, 31, 48}, 72, 3, 1, 3)},
+      {"conv_volume", "mma", conv_case({2, 9, 10, 11, 16}, 24, 3, 1)},
+      {"patches", "mma", conv_case({2, 33, 48, 3}, 40, 8, 8)},
+      {"stem", "stem", stem_case({2, 45, 38, 3}, 24, 3, false), 4},
+      {"stem_and_pool", "stem and pool", stem_case({3, 61, 70, 3}, 64, 7, true), 4},
+      {"block_plain", "depthwise, project", block_case({2, 23, 19, 32}, 32, 16, 3, 1, false), 4},
+      {"block_residual", "expand, depthwise, project", block_case({3, 14, 15, 24}, 144, 24, 3, 1, false), 4},
+      {"block_strided", "expand, depthwise, project", block_case({1, 29, 22, 16}, 88, 36, 5, 2, false)},
+      {"block_excited", "expand, depthwise, excite", block_case({3, 7, 9, 40}, 600, 40, 5, 1, true), 8},
+      {"block_excited_plain", "depthwise, excite", block_case({2, 40, 33, 32}, 32, 16, 3, 2, true)},
+      {"attention", "attention", attention_case(197, 197, 64, 64, {}), 4},
+      {"attention_masked", "attention", attention_case(50, 128, 32, 32, {2, 1, 1, 128})},
+      {"attention_long", "attention", attention_case(19, 531, 24, 40, {1, 3, 19, 531})},
+      {"norm_first", "wgmma", [] { return transformer_layer(150, 256, true); }},
+      {"norm_last", "wgmma", [] { return transformer_layer(700, 192, false); }, 4},
+      {"bottlenecks", "wgmma", [] { return bottlenecks({2, 21, 18, 64}, 64, 2); }, 3},
+  };
+  return cases;
+}
+
+}  // namespace tfkiln::testing

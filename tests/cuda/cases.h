@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ir/builder.h"
+
+namespace tfkiln::testing {
+
+/// A small graph, of odd sizes, that exercises one family of kernels.
+struct KernelCase {
+  std::string name;
+  /// The start of the name of a candidate that it must get in FP16 on Hopper.
+  std::string kernel;
+  std::function<ir::Graph()> make;
+  /// Planning for a small GPU gives small graphs the many tiles to a block that large ones have.
+  int multiprocessors = 132;
+};
+
+const std::vector<KernelCase>& kernel_cases();
+
+}  // namespace tfkiln::testing
