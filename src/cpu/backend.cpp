@@ -5,7 +5,8 @@
 #include <utility>
 
 #include "base/text.h"
-#include "cpu/kernels.h"
+#include "cpu/chain.h"
+#include "cpu/pages.h"
 #include "cpu/widen.h"
 
 namespace tfkiln::cpu {
@@ -13,14 +14,20 @@ namespace {
 
 constexpr Index alignment = 64;
 
-plan::KernelProfile describe(const ir::Graph& graph, const passes::Group& group, std::string kernel) {
-  plan::KernelProfile profile{.origin = graph[group.anchor >= 0 ? group.anchor : group.output].origin,
-                              .kernel = std::move(kernel),
-                              .flops = group.flops(graph)};
-  std::vector<ir::NodeId> buffers = group.reads();
-  buffers.push_back(group.output);
-  for (const ir::NodeId buffer : buffers) {
-    profile.bytes += static_cast<double>(graph[buffer].type.size()) * size_of(graph[buffer].type.dtype);
+/// Names the kernel after its heaviest group, and counts only the bytes that enter and leave it.
+plan::KernelProfile describe(const ir::Graph& graph, std::span<const passes::Group> groups,
+                             std::string kernel) {
+  const passes::Group& main =
+      *std::ranges::max_element(groups, {}, [&](const passes::Group& group) { return group.flops(graph); });
+  plan::KernelProfile profile{.origin = graph[main.anchor >= 0 ? main.anchor : main.output].origin,
+                              .kernel = std::move(kernel)};
+  const auto bytes = [&](ir::NodeId buffer) {
+    return static_cast<double>(graph[buffer].type.size() * size_of(graph[buffer].type.dtype));
+  };
+  for (const passes::Group& group : groups) {
+    profile.flops += group.flops(graph);
+    profile.bytes += &group == &groups.back() ? bytes(group.output) : -bytes(group.output);
+    for (const ir::NodeId buffer : group.reads()) profile.bytes += bytes(buffer);
   }
   return profile;
 }
@@ -30,11 +37,11 @@ class CpuExecutable final : public plan::Executable {
   CpuExecutable(const passes::FusedGraph& fused, int threads, WeightCache& weights)
       : threads_(threads), inputs_(fused.graph.inputs), outputs_(fused.graph.outputs) {
     Planner planner(fused.graph, threads, weights);
-    for (const passes::Group& group : fused.groups) {
-      Kernel kernel = compile_group(planner, group);
+    for (const std::span<const passes::Group> groups : find_chains(planner, fused)) {
+      Kernel kernel = compile_chain(planner, groups);
       planner.finish_kernel();
       steps_.push_back(std::move(kernel.run));
-      descriptions_.push_back(describe(fused.graph, group, std::move(kernel.name)));
+      descriptions_.push_back(describe(fused.graph, groups, std::move(kernel.name)));
     }
     lay_out(planner, fused.graph);
   }
@@ -73,7 +80,7 @@ class CpuExecutable final : public plan::Executable {
  private:
   /// What one run at a time works in.
   struct Context {
-    Tensor memory;
+    std::shared_ptr<std::byte> memory;
     std::vector<void*> buffers;
   };
 
@@ -99,9 +106,9 @@ class CpuExecutable final : public plan::Executable {
       idle_.pop_back();
       return context;
     }
-    Context context{Tensor(DType::uint8, {static_cast<Index>(context_bytes())})};
+    Context context{allocate_pages(context_bytes())};
     for (const std::size_t offset : arena_.offsets) {
-      context.buffers.push_back(static_cast<std::byte*>(context.memory.data()) + offset);
+      context.buffers.push_back(context.memory.get() + offset);
     }
     for (const auto& [slot, tensor] : constants_) context.buffers[slot] = tensor.data();
     return context;
@@ -121,7 +128,7 @@ class CpuExecutable final : public plan::Executable {
     bind(context, inputs_, call.inputs);
     bind(context, outputs_, call.outputs);
     std::atomic<const std::string*> error = nullptr;
-    std::byte* scratch = static_cast<std::byte*>(context.memory.data()) + arena_.bytes;
+    std::byte* scratch = context.memory.get() + arena_.bytes;
     body(Frame{context.buffers.data(), scratch, scratch_bytes_, &error});
     {
       const std::scoped_lock lock(mutex_);

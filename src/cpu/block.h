@@ -25,6 +25,12 @@ struct Block {
 struct Tiling {
   Index rows = 0, columns = 0, block_rows = 1, block_columns = 1;
 
+  /// For another number of rows, in even blocks that are no larger. `grain` must divide `block_rows`.
+  Tiling over_rows(Index count, Index grain = 1) const {
+    return count == rows ? *this
+                         : Tiling{count, columns, even_piece(count, block_rows, grain), block_columns};
+  }
+
   Index across() const { return ceil_div(columns, block_columns); }
   Index count() const { return ceil_div(rows, block_rows) * across(); }
   Block operator[](Index number) const {

@@ -54,8 +54,7 @@ bool Epilogue::take(Planner& planner, const passes::Instruction& instruction,
     if (instruction.op == ir::ScalarOp::min) clamp_.high = bound;
     return instruction.op == ir::ScalarOp::max || instruction.op == ir::ScalarOp::min;
   }
-  const bool is_clamped = clamp_.low != simd::Finish{}.low || clamp_.high != simd::Finish{}.high;
-  if (other.kind != Kind::load || instruction.op != ir::ScalarOp::add || is_clamped) return false;
+  if (other.kind != Kind::load || instruction.op != ir::ScalarOp::add || clamp_.clamps()) return false;
   const Index rows = other.view.size() / width_;
   const auto has_pitch = [&](Index pitch) {
     return other.view == passes::View{{rows, width_}, {pitch, 1}, other.view.offset}.merged();

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <memory>
 #include <string>
 
 #include "cpu/block.h"
@@ -47,6 +48,20 @@ struct Frame {
 struct Kernel {
   std::string name;
   std::function<void(const Frame&)> run;
+  /// Where present: computes `count` elements of the output from `first`, on the calling thread. They are
+  /// whole rows of an image.
+  std::function<void(const Frame&, Index first, Index count)> run_part;
 };
+
+/// A kernel whose work comes in `units` equal runs of the output, from `compute(frame, threads, first,
+/// count)`.
+template <class Compute>
+Kernel divisible_kernel(std::string name, int threads, Index units, Index unit_size, Compute compute) {
+  const auto shared = std::make_shared<const Compute>(std::move(compute));
+  return {std::move(name), [=](const Frame& frame) { (*shared)(frame, threads, 0, units); },
+          [=](const Frame& frame, Index first, Index count) {
+            (*shared)(frame, 1, first / unit_size, count / unit_size);
+          }};
+}
 
 }  // namespace tfkiln::cpu

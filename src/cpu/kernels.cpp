@@ -4,13 +4,16 @@ namespace tfkiln::cpu {
 namespace {
 
 Kernel compile_conv(Planner& planner, const passes::Group& group) {
-  const ir::Node& node = planner.node(group.anchor);
-  const ir::Conv& conv = *node.as<ir::Conv>();
-  if (suits_winograd(planner, group)) return winograd_kernel(planner, group);
-  if (conv.groups == 1) return conv_kernel(planner, group);
-  const bool is_depthwise =
-      conv.groups == node.type.shape.back() && conv.groups == group.operands[0].view.extents.back();
-  return is_depthwise ? channelwise_kernel(planner, group) : onednn_conv_kernel(planner, group);
+  switch (choose_conv_method(planner, group)) {
+    case ConvMethod::product:
+      return conv_kernel(planner, group);
+    case ConvMethod::winograd:
+      return winograd_kernel(planner, group);
+    case ConvMethod::depthwise:
+      return channelwise_kernel(planner, group);
+    default:
+      return onednn_conv_kernel(planner, group);
+  }
 }
 
 Kernel compile_compute(Planner& planner, const passes::Group& group) {
@@ -29,6 +32,15 @@ passes::View dot_operand_view(passes::View operand, const Shape& result) {
     operand.extents[axis] = result[axis];
   }
   return operand;
+}
+
+ConvMethod choose_conv_method(const Planner& planner, const passes::Group& group) {
+  const ir::Node& node = planner.node(group.anchor);
+  const Index groups = node.as<ir::Conv>()->groups;
+  if (groups == 1) return suits_winograd(planner, group) ? ConvMethod::winograd : ConvMethod::product;
+  const bool is_depthwise =
+      groups == node.type.shape.back() && groups == group.operands[0].view.extents.back();
+  return is_depthwise ? ConvMethod::depthwise : ConvMethod::onednn;
 }
 
 Kernel compile_group(Planner& planner, const passes::Group& group) {

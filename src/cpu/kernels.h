@@ -6,7 +6,12 @@
 
 namespace tfkiln::cpu {
 
-/// Chooses among the others.
+enum class ConvMethod : std::uint8_t { product, winograd, depthwise, onednn };
+
+/// For a Conv of float32.
+ConvMethod choose_conv_method(const Planner& planner, const passes::Group& group);
+
+/// Chooses among the kernels below.
 Kernel compile_group(Planner& planner, const passes::Group& group);
 
 /// An operand of a Dot, repeated to the batch extents of the result. A batch extent of 1 has a stride of 0.

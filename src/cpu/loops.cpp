@@ -120,8 +120,21 @@ std::vector<Loop> concat_loops(Planner& planner, const passes::Group& group, con
 
 Kernel loop_kernel(Planner& planner, const passes::Group& group) {
   const Index size = planner.node(group.output).type.size();
-  return merge_loops(planner, text("loop {}", size), {Loop(planner, group.program, View::identity(size))},
-                     group.output);
+  const Loop loop(planner, group.program, View::identity(size));
+  Kernel kernel = merge_loops(planner, text("loop {}", size), {loop}, group.output);
+  kernel.run_part = [loop, output = group.output](const Frame& frame, Index first, Index count) {
+    const Tiling& tiling = loop.tiling;
+    const Index capacity = tiling.block_rows * tiling.block_columns;
+    for (const Index end = first + count; first < end;) {
+      const Index column = first % tiling.columns;
+      const Index columns = std::min({tiling.columns - column, end - first, capacity});
+      const Index rows = columns < tiling.columns ? 1 : std::min(end - first, capacity) / columns;
+      loop.interpreter.store(frame, frame.scratch, {first / tiling.columns, column, rows, columns},
+                             loop.layout, frame.get(output));
+      first += rows * columns;
+    }
+  };
+  return kernel;
 }
 
 Kernel assemble_kernel(Planner& planner, const passes::Group& group) {

@@ -66,7 +66,7 @@ class Convolution {
     const simd::Finish finish = epilogue_.finish(frame);
     std::unordered_map<int, dnnl::memory> arguments{
         {DNNL_ARG_SRC, wrap(description_.src_desc(), frame.get(input_))},
-        {DNNL_ARG_WEIGHTS, wrap(description_.weights_desc(), packed_ ? packed_->data() : frame.get(filter_))},
+        {DNNL_ARG_WEIGHTS, wrap(description_.weights_desc(), packed_ ? packed_.get() : frame.get(filter_))},
         {DNNL_ARG_DST, wrap(description_.dst_desc(), epilogue_.results(frame))},
         {DNNL_ARG_SCRATCHPAD, wrap(description_.scratchpad_desc(), frame.get(scratchpad_))}};
     if (finish.bias != nullptr) arguments[DNNL_ARG_BIAS] = wrap(description_.bias_desc(), finish.bias);
@@ -126,11 +126,8 @@ class Convolution {
     const std::string layout =
         text("oneDNN {}; {}; {}; {}", join(packed.get_dims()), join(packed.get_strides()),
              join(packed.get_inner_blks()), join(packed.get_inner_idxs()));
-    packed_ = planner.packed(buffer, layout, [&] {
-      Tensor bytes(DType::uint8, {static_cast<Index>(packed.get_size())});
-      pack(weights->data(), bytes.data());
-      return bytes;
-    });
+    packed_ = planner.packed(buffer, layout, packed.get_size(),
+                             [&](void* memory) { pack(weights->data(), memory); });
   }
 
   void pack(const void* filter, void* packed) const {

@@ -4,17 +4,35 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/text.h"
+#include "cpu/pages.h"
 
 namespace tfkiln::cpu {
 
-Packed WeightCache::get(const std::string& key, const std::function<Tensor()>& pack) {
+Packed WeightCache::get(const std::string& key, std::size_t bytes, const Pack& pack) {
   const std::scoped_lock lock(mutex_);
-  std::weak_ptr<const Tensor>& entry = entries_[key];
-  Packed packed = entry.lock();
-  if (!packed) entry = packed = std::make_shared<const Tensor>(pack());
-  return packed;
+  std::weak_ptr<const void>& entry = entries_[key];
+  if (Packed packed = entry.lock()) return packed;
+  const std::shared_ptr<std::byte> memory = allocate(bytes);
+  pack(memory.get());
+  entry = memory;
+  return memory;
+}
+
+std::shared_ptr<std::byte> WeightCache::allocate(std::size_t bytes) {
+  constexpr std::size_t slab_bytes = 16 * huge_page_bytes;
+  constexpr std::size_t min_shared_bytes = std::size_t{32} << 10;
+  if (bytes < min_shared_bytes || bytes > slab_bytes) return allocate_pages(bytes);
+  std::shared_ptr<std::byte> slab = slab_.lock();
+  if (!slab || slab_used_ + bytes > slab_bytes) {
+    slab_ = slab = allocate_pages(slab_bytes);
+    slab_used_ = 0;
+  }
+  std::byte* start = slab.get() + slab_used_;
+  slab_used_ += round_up(static_cast<Index>(bytes), 64);
+  return {slab, start};
 }
 
 Planner::Planner(const ir::Graph& graph, int threads, WeightCache& weights)
@@ -43,23 +61,25 @@ Slot Planner::temporary(std::size_t bytes) {
   return static_cast<Slot>(lifetimes_.size() - 1);
 }
 
-void Planner::reserve_scratch(std::size_t bytes) { scratch_bytes_ = std::max(scratch_bytes_, bytes); }
+void Planner::reserve_scratch(std::size_t bytes) {
+  kernel_scratch_bytes_ = std::max(kernel_scratch_bytes_, bytes);
+}
 
-Packed Planner::packed(ir::NodeId buffer, const std::string& layout, const std::function<Tensor()>& pack) {
+void Planner::finish_kernel() {
+  scratch_bytes_ = std::max(scratch_bytes_, std::exchange(kernel_scratch_bytes_, 0));
+  ++step_;
+}
+
+Packed Planner::packed(ir::NodeId buffer, const std::string& layout, std::size_t bytes, const Pack& pack) {
   Packed& packed = packed_[{buffer, layout}];
   if (!packed) {
     // Keyed by content, since each plan folds its own copy of a weight.
     const Tensor& weights = *constant(buffer);
     const XXH128_hash_t hash = XXH3_128bits(weights.data(), weights.byte_size());
-    packed = weights_.get(text("{:x}.{:x} {}", hash.high64, hash.low64, layout), pack);
+    packed = weights_.get(text("{:x}.{:x} {}", hash.high64, hash.low64, layout), bytes, pack);
+    packed_bytes_ += bytes;
   }
   return packed;
-}
-
-std::size_t Planner::packed_bytes() const {
-  std::size_t bytes = 0;
-  for (const auto& [key, packed] : packed_) bytes += packed->byte_size();
-  return bytes;
 }
 
 }  // namespace tfkiln::cpu

@@ -13,16 +13,22 @@
 namespace tfkiln::cpu {
 
 /// Weights in a kernel's own layout.
-using Packed = std::shared_ptr<const Tensor>;
+using Packed = std::shared_ptr<const void>;
+using Pack = std::function<void(void* packed)>;
 
 /// Lets plans share their packed weights, which live as long as a plan holds them. Thread-safe.
 class WeightCache {
  public:
-  Packed get(const std::string& key, const std::function<Tensor()>& pack);
+  Packed get(const std::string& key, std::size_t bytes, const Pack& pack);
 
  private:
+  std::shared_ptr<std::byte> allocate(std::size_t bytes);
+
   std::mutex mutex_;
-  std::map<std::string, std::weak_ptr<const Tensor>> entries_;
+  std::map<std::string, std::weak_ptr<const void>> entries_;
+  /// Weights of middling size share huge pages, of which this is the latest run.
+  std::weak_ptr<std::byte> slab_;
+  std::size_t slab_used_ = 0;
 };
 
 /// What kernels ask for while they are compiled, one after another in the order in which they will run.
@@ -43,14 +49,19 @@ class Planner {
   Slot temporary(std::size_t bytes);
   /// Ensures that each thread has this much scratch memory.
   void reserve_scratch(std::size_t bytes);
-  /// The result of `pack`, which must depend only on the Constant's elements and on what `layout` spells out.
-  Packed packed(ir::NodeId buffer, const std::string& layout, const std::function<Tensor()>& pack);
+  /// What `pack` writes, which must depend only on the Constant's elements and on what `layout` spells out.
+  Packed packed(ir::NodeId buffer, const std::string& layout, std::size_t bytes, const Pack& pack);
 
-  void finish_kernel() { ++step_; }
+  /// The buffer needs no memory of its own after all.
+  void keep_in_scratch(Slot slot) { lifetimes_[slot].bytes = 0; }
+  /// What the present kernel has reserved so far.
+  std::size_t kernel_scratch_bytes() const { return kernel_scratch_bytes_; }
+
+  void finish_kernel();
   /// For each slot; no bytes if no kernel uses it.
   const std::vector<plan::Lifetime>& lifetimes() const { return lifetimes_; }
   std::size_t scratch_bytes() const { return scratch_bytes_; }
-  std::size_t packed_bytes() const;
+  std::size_t packed_bytes() const { return packed_bytes_; }
 
  private:
   const ir::Graph& graph_;
@@ -58,7 +69,7 @@ class Planner {
   WeightCache& weights_;
   int step_ = 0;
   std::vector<plan::Lifetime> lifetimes_;
-  std::size_t scratch_bytes_ = 0;
+  std::size_t kernel_scratch_bytes_ = 0, scratch_bytes_ = 0, packed_bytes_ = 0;
   std::map<std::pair<ir::NodeId, std::string>, Packed> packed_;
 };
 

@@ -1,6 +1,5 @@
 // Dots, and convolutions as products of their windows with the filter.
 
-#include <cstring>
 #include <utility>
 
 #include "base/text.h"
@@ -68,10 +67,8 @@ class RightOperand {
     threads_ = planner.threads_for(static_cast<double>(floats));
     if (const Tensor* weights = planner.constant(buffer)) {
       const std::string layout = text("panels {} {} {}", join(view.extents), join(view.strides), view.offset);
-      packed_ = planner.packed(buffer, layout, [&] {
-        Tensor panels(DType::float32, {floats});
-        pack({}, weights->values<float>().data(), panels.values<float>().data());
-        return panels;
+      packed_ = planner.packed(buffer, layout, floats * sizeof(float), [&](void* panels) {
+        pack({}, weights->values<float>().data(), static_cast<float*>(panels));
       });
     } else {
       source_ = planner.use(buffer);
@@ -80,7 +77,7 @@ class RightOperand {
   }
 
   const float* prepare(const Frame& frame) const {
-    if (packed_) return static_cast<const float*>(packed_->data());
+    if (packed_) return static_cast<const float*>(packed_.get());
     pack(frame, frame.get<float>(source_), frame.get<float>(temporary_));
     return frame.get<float>(temporary_);
   }
@@ -129,39 +126,18 @@ struct StridedRows {
 /// The left operand of a Conv: each output pixel's window as a row.
 struct WindowRows {
   static constexpr bool copies = true;
-  /// Short runs are copied in whole chunks, which may overshoot.
-  static constexpr Index chunk = 8;
 
   Slot slot;
   WindowWalker walker;
-  std::vector<float> zeros;
-  Index input_size;
+  Index depth;
 
-  Index channels() const { return static_cast<Index>(zeros.size()); }
-  Index table_bytes(Index rows) const {
-    return round_up(rows * walker.tap_count() * Index{sizeof(float*)}, 64);
-  }
   std::size_t scratch_bytes(Index rows) const {
-    return table_bytes(rows) + (rows * walker.tap_count() * channels() + chunk) * sizeof(float);
+    return (rows * depth + WindowWalker::overshoot) * sizeof(float);
   }
 
   Span read(const Frame& frame, Index row, Index rows, std::byte* scratch, bool is_cached) const {
-    auto* to = reinterpret_cast<float*>(scratch + table_bytes(rows));
-    const Index count = channels();
-    const Span windows{to, walker.tap_count() * count, 1};
-    if (is_cached) return windows;
-    const float* input = frame.get<float>(slot);
-    auto* taps = reinterpret_cast<const float**>(scratch);
-    walker.locate(row, rows, input, zeros.data(), taps);
-    for (const float* from : std::span(taps, rows * walker.tap_count())) {
-      if (count <= chunk && from != zeros.data() && from + chunk <= input + input_size) {
-        std::memcpy(to, from, chunk * sizeof(float));
-      } else {
-        std::memcpy(to, from, count * sizeof(float));
-      }
-      to += count;
-    }
-    return windows;
+    if (!is_cached) walker.copy(row, rows, frame.get<float>(slot), reinterpret_cast<float*>(scratch));
+    return {scratch, depth, 1};
   }
 };
 
@@ -177,28 +153,28 @@ Kernel product_kernel(Planner& planner, const passes::Group& group, std::string_
   const Epilogue epilogue(planner, group);
   planner.reserve_scratch(epilogue.scratch_bytes() + left.scratch_bytes(tiling.block_rows));
   const std::string batch_text = sizes.batch == 1 ? "" : text("{}x", sizes.batch);
-  return {text("{} {}{}x{}x{}", name, batch_text, sizes.rows, sizes.columns, sizes.depth),
-          [=](const Frame& frame) {
-            const float* panels = right.prepare(frame);
-            const simd::Finish finish = epilogue.finish(frame);
-            const Index blocks = tiling.count();
-            const Index across = tiling.across();
-            frame.parallel(threads, sizes.batch * blocks, [&](Index task, const Worker& worker) {
-              const Index batch = task / blocks;
-              Block block = tiling[task % blocks];
-              block.row += batch * sizes.rows;
-              const bool has_same_rows =
-                  worker.previous_task >= 0 && worker.previous_task / across == task / across;
-              const Span a = left.read(frame, block.row, block.rows,
-                                       worker.scratch + epilogue.scratch_bytes(), has_same_rows);
-              simd::multiply({static_cast<const float*>(a.data), a.pitch,
-                              panels + right.offset(batch, block.column),
-                              epilogue.results(frame) + block.row * sizes.columns + block.column,
-                              sizes.columns, block.rows, block.columns, sizes.depth,
-                              finish.at(block.row, block.column, sizes.columns)});
-              epilogue.run_rest(frame, worker.scratch, block);
-            });
-          }};
+  const auto compute = [=](const Frame& frame, int team, Index first_row, Index rows) {
+    const float* panels = right.prepare(frame);
+    const simd::Finish finish = epilogue.finish(frame);
+    const Tiling blocks = tiling.over_rows(rows, simd::product_rows);
+    const Index count = blocks.count();
+    const Index across = blocks.across();
+    frame.parallel(team, sizes.batch * count, [&](Index task, const Worker& worker) {
+      const Index batch = task / count;
+      Block block = blocks[task % count];
+      block.row += batch * sizes.rows + first_row;
+      const bool has_same_rows = worker.previous_task >= 0 && worker.previous_task / across == task / across;
+      const Span a =
+          left.read(frame, block.row, block.rows, worker.scratch + epilogue.scratch_bytes(), has_same_rows);
+      simd::multiply({static_cast<const float*>(a.data), a.pitch, panels + right.offset(batch, block.column),
+                      epilogue.results(frame) + block.row * sizes.columns + block.column, sizes.columns,
+                      block.rows, block.columns, sizes.depth,
+                      finish.at(block.row, block.column, sizes.columns)});
+      epilogue.run_rest(frame, worker.scratch, block);
+    });
+  };
+  return divisible_kernel(text("{} {}{}x{}x{}", name, batch_text, sizes.rows, sizes.columns, sizes.depth),
+                          threads, sizes.rows, sizes.columns, compute);
 }
 
 StridedRows strided_rows(Planner& planner, ir::NodeId buffer, const View& view, const Sizes& sizes) {
@@ -238,7 +214,7 @@ Kernel conv_kernel(Planner& planner, const passes::Group& group) {
                           strided_rows(planner, input.buffer, input.view, sizes), filter);
   }
   const WindowRows rows{planner.use(input.buffer), WindowWalker(window, input.view.extents, node.type.shape),
-                        std::vector<float>(input.view.extents.back()), input.view.size()};
+                        sizes.depth};
   return product_kernel(planner, group, text("conv {}", join(window.size, "x")), sizes, rows, filter);
 }
 

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "cpu/simd/routines.h"
+
 namespace tfkiln::cpu {
 namespace {
 
@@ -64,6 +66,16 @@ Span Strided::read(const void* buffer, const Block& block, void* spare) const {
 }
 
 void Strided::copy_out(const void* buffer, const Block& block, void* dense) const {
+  if (element_bytes_ == sizeof(float) && run_length() == width_ && run_pitch() == 1 && step() > 1) {
+    for (Index row = 0; row < block.rows;) {
+      const Cursor cursor = seek((block.row + row) * width_ + block.column);
+      const Index rows = std::min(cursor.runs, block.rows - row);
+      simd::transpose(static_cast<const float*>(buffer) + cursor.offset, step(),
+                      {static_cast<float*>(dense) + row * block.columns, block.columns, rows, block.columns});
+      row += rows;
+    }
+    return;
+  }
   // Whole rows are one longer row, and one that repeats a short pattern is made by doubling that.
   const bool is_flat = block.columns == width_;
   const Index rows = is_flat ? 1 : block.rows;

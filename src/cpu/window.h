@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -20,43 +21,59 @@ class WindowWalker {
   /// channels in `input`, or with `padding`.
   template <class T>
   void locate(Index first, Index count, const T* input, const T* padding, const T** taps) const {
-    Point position;
-    Index image = first;
-    for (int axis = 2; axis >= 0; --axis) {
-      position[axis] = image % axes_[axis].outputs;
-      image /= axes_[axis].outputs;
-    }
-    for (; count > 0; --count) {
-      Point corner;
-      Index offset = image * image_size_;
-      bool is_inside = true;
-      for (int axis = 0; axis < 3; ++axis) {
-        corner[axis] = position[axis] * axes_[axis].stride - axes_[axis].low;
-        offset += corner[axis] * axes_[axis].pitch;
-        is_inside = is_inside && corner[axis] >= 0 && corner[axis] + axes_[axis].span <= axes_[axis].inputs;
-      }
+    for_each_pixel(first, count, [&](const Point& corner, Index offset, bool is_inside) {
       if (is_inside) {
         for (const Tap& tap : taps_) *taps++ = input + (offset + tap.offset);
       } else {
         for (const Tap& tap : taps_) *taps++ = covers(corner, tap) ? input + (offset + tap.offset) : padding;
       }
-      int axis = 2;
-      while (axis >= 0 && ++position[axis] == axes_[axis].outputs) position[axis--] = 0;
-      if (axis < 0) ++image;
-    }
+    });
   }
+
+  /// How many floats `copy` may write past its end.
+  static constexpr Index overshoot = 12;
+  /// Writes the windows of `count` pixels from `first` one after another, with zeros for padding.
+  void copy(Index first, Index count, const float* input, float* windows) const;
 
  private:
   using Point = std::array<Index, 3>;
 
   struct Axis {
     Index inputs = 1, outputs = 1, stride = 1, low = 0, span = 1, pitch = 0;
+
+    bool holds(Index start) const { return start >= 0 && start + span <= inputs; }
   };
 
   struct Tap {
     Point place;
     Index offset;
   };
+
+  /// Calls `visit(corner, offset, is_inside)` with where each window starts, and whether it avoids the
+  /// padding.
+  template <class Visit>
+  void for_each_pixel(Index first, Index count, const Visit& visit) const {
+    const Axis across = axes_[2];
+    while (count > 0) {
+      Point corner;
+      Index image = first;
+      Index offset = 0;
+      bool is_row_inside = true;
+      for (int axis = 2; axis >= 0; --axis) {
+        corner[axis] = image % axes_[axis].outputs * axes_[axis].stride - axes_[axis].low;
+        image /= axes_[axis].outputs;
+        offset += corner[axis] * axes_[axis].pitch;
+        is_row_inside = is_row_inside && (axis == 2 || axes_[axis].holds(corner[axis]));
+      }
+      offset += image * image_size_;
+      const Index run = std::min(count, across.outputs - first % across.outputs);
+      for (Index i = 0; i < run; ++i, corner[2] += across.stride, offset += across.stride * across.pitch) {
+        visit(corner, offset, is_row_inside && across.holds(corner[2]));
+      }
+      first += run;
+      count -= run;
+    }
+  }
 
   bool covers(const Point& corner, const Tap& tap) const {
     const auto within = [&](int axis) {
@@ -67,7 +84,9 @@ class WindowWalker {
   }
 
   std::array<Axis, 3> axes_;
-  Index image_size_;
+  Index image_size_, input_size_;
+  /// How many taps in a row lie side by side in the input.
+  Index adjacent_taps_;
   std::vector<Tap> taps_;
 };
 

@@ -42,6 +42,15 @@ View transposed_view(const Shape& shape, const ir::Axes& order) {
   return view;
 }
 
+Seen trace_movements(const ir::Graph& graph, Seen seen) {
+  while (is_movement(graph, graph[seen.id])) {
+    std::optional<View> view = compose(seen.view, movement_view(graph, graph[seen.id]));
+    if (!view) break;
+    seen = {graph[seen.id].operands[0], std::move(*view)};
+  }
+  return seen;
+}
+
 std::vector<int> count_readers(const ir::Graph& graph) {
   std::vector<int> readers(graph.nodes.size());
   for (const ir::NodeId output : graph.outputs) ++readers[output];

@@ -19,6 +19,15 @@ View broadcast_view(const Shape& operand, const Shape& result);
 /// From the flat index of a tensor with its axes in `order` to that of the tensor itself.
 View transposed_view(const Shape& shape, const ir::Axes& order);
 
+/// A node, read through a view.
+struct Seen {
+  ir::NodeId id = -1;
+  View view;
+};
+
+/// The same elements in the node behind as many movements as one view can express.
+Seen trace_movements(const ir::Graph& graph, Seen seen);
+
 /// How often each node is read, by the graph's outputs and the nodes that those need. Zero for a dead node.
 std::vector<int> count_readers(const ir::Graph& graph);
 

@@ -20,11 +20,6 @@ constexpr double masked_score = -1e30;
 /// A score this far down gets no weight.
 constexpr double least_masking = -1e4;
 
-struct Seen {
-  NodeId id = -1;
-  View view;
-};
-
 /// Part of the bias: factor * operand, or if `masks`, `factor` where the operand differs from `keeps`.
 struct BiasTerm {
   Seen operand;
@@ -94,15 +89,13 @@ class Matcher {
     return source ? through_layout(*source) : std::nullopt;
   }
 
-  /// Skips movements, and with `casts` those too, as far as one view reaches.
-  Seen origin_of(Seen seen, bool casts = false) const {
-    while (is_movement(graph_, graph_[seen.id]) ||
-           (casts && is_map(graph_[seen.id], Op::cast) && !is_boolean(seen))) {
-      std::optional<Seen> source = operand(seen, 0);
-      if (!source) break;
-      seen = std::move(*source);
-    }
-    return seen;
+  Seen origin_of(const Seen& seen) const { return trace_movements(graph_, seen); }
+
+  /// Skips movements and casts, down to a bool.
+  Seen before_casts(const Seen& seen) const {
+    const Seen origin = origin_of(seen);
+    if (is_boolean(origin) || !is_map(graph_[origin.id], Op::cast)) return origin;
+    return before_casts({graph_[origin.id].operands[0], origin.view});
   }
 
   bool is_boolean(const Seen& seen) const { return graph_[seen.id].type.dtype == DType::boolean; }
@@ -180,7 +173,7 @@ class Matcher {
 
   /// Whether `seen` is the bool `mask` as a number.
   bool is_cast_of(const Seen& seen, const Seen& mask) const {
-    const Seen origin = origin_of(seen, true);
+    const Seen origin = before_casts(seen);
     return origin.id == mask.id && origin.view == mask.view;
   }
 
@@ -201,7 +194,7 @@ class Matcher {
   /// Whether the scores already give no weight to what a bool mask removes after the softmax. That mask then
   /// matters only in the rows that it empties.
   bool is_masked_by(const Scores& scores, const Seen& later_mask) const {
-    const Seen mask = origin_of(later_mask, true);
+    const Seen mask = before_casts(later_mask);
     return is_boolean(mask) && std::ranges::any_of(scores.bias, [&](const BiasTerm& term) {
              return term.masks ? term.keeps && is_cast_of(term.operand, mask) : is_penalty(term, mask);
            });

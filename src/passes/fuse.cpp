@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "passes/access.h"
@@ -17,15 +18,18 @@ namespace {
 using ir::NodeId;
 using Kind = Instruction::Kind;
 
-/// A group stops growing at this many loads beyond those that it starts with, or this many operations.
-constexpr int max_loads = 48;
-constexpr int max_operations = 192;
+/// A group stops growing at these sizes, with an allowance for each source of an assembly.
+constexpr std::size_t max_reads = 48;
+constexpr std::size_t max_operations = 192;
+constexpr std::size_t operations_per_source = 4;
 
 struct Draft {
   Group group;
   /// Waiting for the anchor whose epilogue this is.
   bool expects_anchor = false;
-  int loads = 0, operations = 0;
+  /// The nodes that would be read from memory if the group stopped growing now.
+  std::set<NodeId> reads;
+  std::size_t operations = 0;
 };
 
 /// A program under construction: readers come first, so its result is instruction 0.
@@ -49,6 +53,8 @@ struct Use {
   int reader = -1, slot = 0;
   View view;
 };
+
+bool is_literal(const ir::Node& node) { return node.is<ir::Constant>() && node.type.size() == 1; }
 
 bool repeats_elements(const View& view) { return std::ranges::count(view.strides, 0) > 0; }
 
@@ -131,7 +137,7 @@ class Fuser {
   /// Satisfies the uses without giving the node a buffer, if that is possible and worthwhile.
   bool absorb(NodeId id, const std::vector<Use>& uses) {
     const ir::Node& node = graph_[id];
-    if (is_movement(graph_, node)) return forward(node, uses);
+    if (is_movement(graph_, node)) return forward(id, uses);
     if (std::ranges::any_of(uses, [](const Use& use) { return use.role != Use::Role::value; })) return false;
     if (node.is<ir::Iota>()) {
       for (const Use& use : uses) connect(use, leaf(*use.scope, index_instruction(node, use.view)));
@@ -142,16 +148,16 @@ class Fuser {
     if (hints_[id].ends_epilogue || !std::ranges::all_of(uses, is_same) || !fits(id, first)) return false;
     const std::optional<int> instruction = compute(id, *first.scope, first.view);
     if (!instruction) return false;
-    first.scope->draft->loads -= static_cast<int>(uses.size());
+    first.scope->draft->reads.erase(id);
     for (const Use& use : uses) connect(use, *instruction);
     return true;
   }
 
   /// Hands each use of a movement on to the nearest node behind it that the use can read, if all have one.
-  bool forward(const ir::Node& node, std::vector<Use> uses) {
+  bool forward(NodeId id, std::vector<Use> uses) {
     std::vector<NodeId> sources;
     for (Use& use : uses) {
-      const ir::Node* movement = &node;
+      const ir::Node* movement = &graph_[id];
       for (bool is_readable = false; !is_readable; movement = &graph_[movement->operands[0]]) {
         if (!is_movement(graph_, *movement)) return false;
         std::optional<View> view = compose(use.view, movement_view(graph_, *movement));
@@ -161,7 +167,10 @@ class Fuser {
       }
       sources.push_back(static_cast<NodeId>(movement - graph_.nodes.data()));
     }
-    for (std::size_t i = 0; i < uses.size(); ++i) uses_[sources[i]].push_back(std::move(uses[i]));
+    for (std::size_t i = 0; i < uses.size(); ++i) {
+      uses[i].scope->draft->reads.erase(id);
+      add_use(sources[i], std::move(uses[i]));
+    }
     return true;
   }
 
@@ -180,7 +189,9 @@ class Fuser {
     const Draft& draft = *use.scope->draft;
     const ir::Node& node = graph_[id];
     if (takes_epilogue(node)) return true;
-    if (draft.loads >= max_loads || draft.operations >= max_operations) return false;
+    const std::size_t sources = draft.group.sources.size();
+    if (draft.reads.size() >= max_reads + sources) return false;
+    if (draft.operations >= max_operations + operations_per_source * sources) return false;
     if (!repeats_elements(use.view) || hints_[id].cheap) return true;
     // Backends compute once for each row what is the same along it.
     const bool is_rows = draft.group.kind == Group::Kind::rows;
@@ -235,8 +246,7 @@ class Fuser {
     const int position = emit(
         scope, {.kind = Kind::gather, .dtype = table.dtype, .view = *element, .node = id, .stride = inner},
         {node.operands[1]}, {*index});
-    ++scope.draft->loads;
-    uses_[node.operands[0]].push_back({Use::Role::table, &scope, position, 0, View::identity(table.size())});
+    add_use(node.operands[0], {Use::Role::table, &scope, position, 0, View::identity(table.size())});
     return position;
   }
 
@@ -261,6 +271,11 @@ class Fuser {
                 {transposed_view(source.shape, order).merged()});
   }
 
+  void add_use(NodeId id, Use use) {
+    if (!is_literal(graph_[id])) use.scope->draft->reads.insert(id);
+    uses_[id].push_back(std::move(use));
+  }
+
   int emit(Scope& scope, Instruction instruction, const std::vector<NodeId>& arguments,
            const std::vector<View>& views) {
     const auto position = static_cast<int>(scope.reversed.size());
@@ -268,8 +283,7 @@ class Fuser {
     scope.reversed.push_back(std::move(instruction));
     ++scope.draft->operations;
     for (int slot = 0; std::cmp_less(slot, arguments.size()); ++slot) {
-      ++scope.draft->loads;
-      uses_[arguments[slot]].push_back({Use::Role::value, &scope, position, slot, views[slot]});
+      add_use(arguments[slot], {Use::Role::value, &scope, position, slot, views[slot]});
     }
     return position;
   }
@@ -281,8 +295,7 @@ class Fuser {
     for (const NodeId operand : graph_[id].operands) {
       const auto slot = static_cast<int>(group.operands.size());
       group.operands.emplace_back();
-      uses_[operand].push_back(
-          {Use::Role::operand, &scope, -1, slot, View::identity(graph_[operand].type.size())});
+      add_use(operand, {Use::Role::operand, &scope, -1, slot, View::identity(graph_[operand].type.size())});
     }
   }
 
@@ -296,7 +309,7 @@ class Fuser {
     Scope& scope = scopes_.emplace_back(Scope{&draft, -1, node.type.size()});
     const View identity = View::identity(scope.size);
     if (is_movement(graph_, node)) {
-      forward(node, {{.scope = &scope, .view = identity}});
+      forward(id, {{.scope = &scope, .view = identity}});
     } else if (node.is<ir::Iota>()) {
       leaf(scope, index_instruction(node, identity));
     } else if (node.is<ir::Attention>()) {
@@ -313,13 +326,12 @@ class Fuser {
       const auto source = static_cast<int>(draft.group.sources.size());
       draft.group.sources.emplace_back();
       Scope& scope = scopes_.emplace_back(Scope{&draft, source, graph_[operand].type.size()});
-      uses_[operand].push_back({.scope = &scope, .view = View::identity(scope.size)});
+      add_use(operand, {.scope = &scope, .view = View::identity(scope.size)});
     }
   }
 
   void read_buffer(NodeId buffer, const std::vector<Use>& uses) {
     const ir::Node& node = graph_[buffer];
-    const auto* constant = node.as<ir::Constant>();
     for (const Use& use : uses) {
       Group& group = use.scope->draft->group;
       if (use.role == Use::Role::table) {
@@ -328,11 +340,10 @@ class Fuser {
         const Shape& shape = graph_[graph_[group.anchor].operands[use.slot]].type.shape;
         // `accepts` has checked that the view splits.
         group.operands[use.slot] = {buffer, use.view.split(shape).value_or(View{})};
-      } else if (constant != nullptr && node.type.size() == 1) {
-        --use.scope->draft->loads;
-        connect(use,
-                emit(*use.scope, {.kind = Kind::constant, .dtype = node.type.dtype, .value = constant->value},
-                     {}, {}));
+      } else if (is_literal(node)) {
+        connect(use, leaf(*use.scope, {.kind = Kind::constant,
+                                       .dtype = node.type.dtype,
+                                       .value = node.as<ir::Constant>()->value}));
       } else {
         connect(use, leaf(*use.scope, {.dtype = node.type.dtype, .buffer = buffer, .view = use.view}));
       }
@@ -343,11 +354,12 @@ class Fuser {
     return {.kind = Kind::index, .dtype = iota.type.dtype, .view = view};
   }
 
-  /// Adds a load or an index, unless the scope has it already.
+  /// Adds a load, a constant or an index, unless the scope has it already.
   static int leaf(Scope& scope, Instruction instruction) {
     const auto found = std::ranges::find_if(scope.reversed, [&](const Instruction& other) {
       return other.kind == instruction.kind && other.buffer == instruction.buffer &&
-             other.dtype == instruction.dtype && other.view == instruction.view;
+             other.dtype == instruction.dtype && other.view == instruction.view &&
+             other.value.data() == instruction.value.data();
     });
     const auto position = static_cast<int>(found - scope.reversed.begin());
     if (found == scope.reversed.end()) scope.reversed.push_back(std::move(instruction));

@@ -131,17 +131,63 @@ bool is_ready_before(const ir::Graph& graph, NodeId id, NodeId limit) {
   return id < limit || graph[id].is<ir::Input>();
 }
 
-void batch_projections(Rewriter& rewriter, const std::vector<NodeId>& dots) {
+/// Evenly spaced rows of a matrix.
+struct Rows {
+  std::int64_t start, step, count;
+};
+
+/// The inputs of several Dots, as rows of one matrix.
+struct Stack {
+  Value matrix;
+  std::vector<Rows> parts;
+};
+
+/// The tensor that the inputs are all rows of, if they use most of it.
+std::optional<Stack> stack_in_place(Rewriter& rewriter, const std::vector<NodeId>& dots) {
+  const ir::Graph& graph = rewriter.graph();
+  const std::int64_t depth = graph[graph[dots[0]].operands[0]].type.shape.back();
+  NodeId source = -1;
+  std::int64_t used = 0;
+  std::vector<Rows> parts;
+  for (const NodeId dot : dots) {
+    const NodeId input = graph[dot].operands[0];
+    const std::int64_t rows = graph[input].type.size() / depth;
+    const Seen origin = trace_movements(graph, {input, View::identity(rows * depth)});
+    const std::optional<View> view = origin.view.split({rows, depth});
+    if (!view || (source >= 0 && origin.id != source) || view->strides[1] != 1 || view->strides[0] == 0 ||
+        view->strides[0] % depth != 0 || view->offset % depth != 0) {
+      return std::nullopt;
+    }
+    source = origin.id;
+    used += rows * depth;
+    parts.push_back({view->offset / depth, view->strides[0] / depth, rows});
+  }
+  const std::int64_t size = graph[source].type.size();
+  if (size % depth != 0 || size > 2 * used) return std::nullopt;
+  return Stack{ir::reshape(rewriter.value(source), {size / depth, depth}), parts};
+}
+
+Stack stack_by_copying(Rewriter& rewriter, const std::vector<NodeId>& dots) {
   std::vector<Value> inputs;
-  inputs.reserve(dots.size());
-  for (const NodeId dot : dots) inputs.push_back(as_matrix(rewriter.value(rewriter[dot].operands[0])));
+  std::vector<Rows> parts;
+  for (const NodeId dot : dots) {
+    inputs.push_back(as_matrix(rewriter.value(rewriter[dot].operands[0])));
+    parts.push_back(
+        {parts.empty() ? 0 : parts.back().start + parts.back().count, 1, inputs.back().extent(0)});
+  }
+  return {ir::concat(inputs, 0), parts};
+}
+
+void batch_projections(Rewriter& rewriter, const std::vector<NodeId>& dots) {
+  std::optional<Stack> stack = stack_in_place(rewriter, dots);
+  if (!stack) stack = stack_by_copying(rewriter, dots);
   const Value weights = as_matrix(rewriter.value(rewriter[dots[0]].operands[1]));
   rewriter.builder().set_origin(rewriter[dots[0]].origin);
-  const Value all = ir::dot(ir::concat(inputs, 0), weights);
-  std::int64_t row = 0;
-  for (std::size_t i = 0; i < dots.size(); row += inputs[i++].extent(0)) {
-    rewriter.replace(
-        dots[i], ir::reshape(ir::slice_axis(all, 0, row, inputs[i].extent(0)), rewriter[dots[i]].type.shape));
+  const Value all = ir::dot(stack->matrix, weights);
+  for (std::size_t i = 0; i < dots.size(); ++i) {
+    const auto [start, step, count] = stack->parts[i];
+    rewriter.replace(dots[i],
+                     ir::reshape(ir::slice_axis(all, 0, start, count, step), rewriter[dots[i]].type.shape));
   }
 }
 

@@ -62,5 +62,7 @@ ir::Graph batch_shared_weights(const ir::Graph& graph);
 ir::Graph merge_siblings(const ir::Graph& graph);
 /// Computes only the rows that a later Slice keeps.
 ir::Graph hoist_slices(const ir::Graph& graph);
+/// Computes only the pixels that later strided 1x1 Convs read.
+ir::Graph hoist_strides(const ir::Graph& graph);
 
 }  // namespace tfkiln::passes

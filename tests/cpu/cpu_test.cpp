@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "cpu/backend.h"
-#include "cpu/kernels.h"
+#include "cpu/chain.h"
 #include "cpu/widen.h"
 #include "ir/scalar_math.h"
 #include "ir/text.h"
@@ -27,8 +27,7 @@ std::vector<std::string> kernel_names(const ir::Graph& graph) {
   cpu::WeightCache weights;
   cpu::Planner planner(fused.graph, 1, weights);
   std::vector<std::string> names;
-  names.reserve(fused.groups.size());
-  for (const passes::Group& group : fused.groups) names.push_back(cpu::compile_group(planner, group).name);
+  for (const auto groups : find_chains(planner, fused)) names.push_back(compile_chain(planner, groups).name);
   return names;
 }
 
@@ -177,10 +176,29 @@ TEST_P(Kernels, Convolutions) {
   };
   conv("winograd", "1,14,15,32", "3,3,32,48", "1,14,15,48", "size=3,3 low=1,1 high=1,1");
   conv("winograd", "3,35,40,16", "3,3,16,16", "3,33,38,16", "size=3,3");
+  conv("winograd", "1,7,7,32", "3,3,32,16", "1,7,7,16", "size=3,3 low=1,1 high=1,1");
+  conv("depthwise strips", "1,9,31,24", "3,3,1,24", "1,5,16,24",
+       "size=3,3 stride=2,2 low=1,1 high=1,1 groups=24");
+  conv("depthwise 2x2", "1,9,9,27", "2,2,1,27", "1,8,8,27", "size=2,2 groups=27");
   conv("conv 7x7", "2,30,30,3", "7,7,3,24", "2,15,15,24", "size=7,7 stride=2,2 low=3,3 high=3,3");
   conv("conv 1x1", "1,9,9,40", "1,1,40,300", "1,5,5,300", "size=1,1 stride=2,2");
   conv("depthwise", "2,17,9,43", "5,5,1,43", "2,17,9,43", "size=5,5 low=2,2 high=2,2 groups=43");
   conv("oneDNN", "2,12,12,32", "3,3,8,64", "2,8,8,64", "size=3,3 dilation=2,2 groups=4");
+}
+
+TEST_P(Kernels, ChainsOfLayers) {
+  check("bands", R"(%x = input float32[2,101,90,24]
+                    %gain = input float32[2,1,1,24]
+                    %expand = constant float32[3,1,24,40] {0.1,-0.2,0.05,0.15,-0.1,0.02,0}
+                    %depthwise = constant float32[5,5,1,40] {...}
+                    %project = constant float32[1,1,40,8] {...}
+                    %scaled = mul(%x, %gain) float32[2,101,90,24]
+                    %wide = conv(%scaled, %expand) float32[2,104,90,40] size=3,1 dilation=2,1 low=6,0 high=1,0
+                    %active = silu(%wide) float32[2,104,90,40]
+                    %mixed = conv(%active, %depthwise) float32[2,52,90,40] size=5,5 stride=2,1 low=1,2 high=2,2 groups=40
+                    %pooled = pool(%mixed) float32[2,52,90,40] size=3,3 low=1,1 high=1,1
+                    %y = conv(%pooled, %project) float32[2,18,90,8] size=1,1 stride=3,1
+                    return %y)");
 }
 
 TEST_P(Kernels, Reductions) {

@@ -202,6 +202,20 @@ TEST_F(Simplify, HoistsTheInputProjectionsOfAnUnrolledLoop) {
   EXPECT_EQ(std::ranges::count_if(checked(graph(state)).nodes, &ir::Node::is<ir::Dot>), 7);
 }
 
+TEST_F(Simplify, ComputesOnlyThePixelsThatAreRead) {
+  const auto pointwise = [&](Value x, std::int64_t stride) {
+    return ir::conv(x, weights({1, 1, x.extent(3), 3}), {{{1, 1}, {stride, stride}, {1, 1}, {0, 0}, {0, 0}}});
+  };
+  const Value x = input({2, 9, 10, 3});
+  const Value skip = input({2, 7, 8, 3});
+  const Value y = ir::maximum(
+      pointwise(ir::map(Op::tanh, conv(x, 4)), 1) + pointwise(skip, 1) + skip * weights({8, 1}), 0);
+  for (const ir::Node& node : checked(graph(pointwise(y, 2), pointwise(y, 2))).nodes) {
+    EXPECT_TRUE(!node.is<ir::Conv>() || (node.type.shape[1] == 4 && node.type.shape[2] == 4));
+  }
+  checked(graph(pointwise(y, 2), pointwise(y, 3)));
+}
+
 TEST_F(Simplify, ComputesOnlyTheRowsThatAreKept) {
   const Value y = attend(input({2, 5, 12}), [&](Value s) { return softmax(s); });
   const Value z = dense(ir::map(Op::tanh, y - ir::reduce(y, Op::max, {2})), 7);

@@ -19,14 +19,16 @@ namespace {
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
 
+using Spread = std::array<float, lanes>;
+
 /// One row of a Span. A repeated element is spread over a vector in memory, so that both kinds load alike.
 class Row {
  public:
-  HWY_INLINE Row(const Span& span, Index row)
+  HWY_INLINE Row(const Span& span, Index row, Spread& spread)
       : data_(static_cast<const float*>(span.data) + row * span.pitch), mask_(-span.step) {
     if (span.step != 0) return;
-    store(splat(*data_), spread_);
-    data_ = spread_;
+    store(splat(*data_), spread.data());
+    data_ = spread.data();
   }
 
   HWY_INLINE Vector at(Index column, Index count = lanes) const {
@@ -36,37 +38,52 @@ class Row {
  private:
   const float* data_;
   Index mask_;
-  float spread_[lanes];
 };
 
 /// Calls `visit(column, count)` for each vector of a row; `count` is a constant for the whole ones.
 template <class Visit>
 HWY_INLINE void for_each_vector(Index columns, const Visit& visit) {
   Index column = 0;
-#pragma GCC unroll 2
   for (; column + lanes <= columns; column += lanes) visit(column, lanes);
   if (column < columns) visit(column, columns - column);
 }
 
+/// Stores `compute(column, count)` along a row. Several vectors at once hide the latency of a long function.
+template <class Compute>
+HWY_INLINE void fill_row(float* out, Index columns, const Compute& compute) {
+  constexpr int together = 4;
+  Index column = 0;
+  for (; column + together * lanes <= columns; column += together * lanes) {
+    Vector values[together];
+#pragma GCC unroll 4
+    for (int i = 0; i < together; ++i) values[i] = compute(column + i * lanes, lanes);
+#pragma GCC unroll 4
+    for (int i = 0; i < together; ++i) store(values[i], out + column + i * lanes);
+  }
+  for (; column < columns; column += lanes)
+    store(compute(column, columns - column), out + column, columns - column);
+}
+
 template <Vector (*function)(Vector)>
 void unary(const Span* arguments, const Target& target) {
+  std::array<Spread, 3> spread;
   for (Index row = 0; row < target.rows; ++row) {
-    const Row a(arguments[0], row);
+    const Row a(arguments[0], row, spread[0]);
     float* out = static_cast<float*>(target.data) + row * target.pitch;
-    for_each_vector(target.columns, [&](Index column, Index count) TFKILN_INLINE_LAMBDA {
-      store(function(a.at(column, count)), out + column, count);
-    });
+    fill_row(out, target.columns,
+             [&](Index column, Index count) TFKILN_INLINE_LAMBDA { return function(a.at(column, count)); });
   }
 }
 
 template <Vector (*function)(Vector, Vector)>
 void binary(const Span* arguments, const Target& target) {
+  std::array<Spread, 3> spread;
   for (Index row = 0; row < target.rows; ++row) {
-    const Row a(arguments[0], row);
-    const Row b(arguments[1], row);
+    const Row a(arguments[0], row, spread[0]);
+    const Row b(arguments[1], row, spread[1]);
     float* out = static_cast<float*>(target.data) + row * target.pitch;
-    for_each_vector(target.columns, [&](Index column, Index count) TFKILN_INLINE_LAMBDA {
-      store(function(a.at(column, count), b.at(column, count)), out + column, count);
+    fill_row(out, target.columns, [&](Index column, Index count) TFKILN_INLINE_LAMBDA {
+      return function(a.at(column, count), b.at(column, count));
     });
   }
 }
@@ -76,9 +93,10 @@ using Mask = hn::Mask<Floats>;
 
 template <Mask (*function)(Vector, Vector)>
 void compare(const Span* arguments, const Target& target) {
+  std::array<Spread, 3> spread;
   for (Index row = 0; row < target.rows; ++row) {
-    const Row a(arguments[0], row);
-    const Row b(arguments[1], row);
+    const Row a(arguments[0], row, spread[0]);
+    const Row b(arguments[1], row, spread[1]);
     auto* out = static_cast<std::uint8_t*>(target.data) + row * target.pitch;
     for_each_vector(target.columns, [&](Index column, Index count) TFKILN_INLINE_LAMBDA {
       const auto holds = hn::RebindMask(ints, function(a.at(column, count), b.at(column, count)));
@@ -89,11 +107,12 @@ void compare(const Span* arguments, const Target& target) {
 }
 
 void select(const Span* arguments, const Target& target) {
+  std::array<Spread, 3> spread;
   const Span conditions = arguments[0];
   for (Index row = 0; row < target.rows; ++row) {
     const auto* condition = static_cast<const std::uint8_t*>(conditions.data) + row * conditions.pitch;
-    const Row a(arguments[1], row);
-    const Row b(arguments[2], row);
+    const Row a(arguments[1], row, spread[1]);
+    const Row b(arguments[2], row, spread[2]);
     float* out = static_cast<float*>(target.data) + row * target.pitch;
     for_each_vector(target.columns, [&](Index column, Index count) TFKILN_INLINE_LAMBDA {
       const auto bytes =
@@ -127,8 +146,10 @@ HWY_INLINE float combine_row(const Row& row, Index columns, float neutral) {
 
 template <Vector (*function)(Vector, Vector), float neutral>
 void reduce(const Span& values, const Target& target) {
+  Spread spread;
   for (Index row = 0; row < target.rows; ++row) {
-    static_cast<float*>(target.data)[row] = combine_row<function>(Row(values, row), target.columns, neutral);
+    static_cast<float*>(target.data)[row] =
+        combine_row<function>(Row(values, row, spread), target.columns, neutral);
   }
 }
 
@@ -142,6 +163,7 @@ HWY_INLINE Vector within(Vector x) {
   return load(values);
 }
 
+HWY_INLINE Vector same(Vector x) { return x; }
 HWY_INLINE Vector neg(Vector x) { return hn::Neg(x); }
 HWY_INLINE Vector abs(Vector x) { return hn::Abs(x); }
 HWY_INLINE Vector floor(Vector x) { return hn::Floor(x); }
@@ -244,6 +266,7 @@ MapLoop find_cast(DType from, DType to) {
   // Without an instruction for halves, Highway does not keep their infinities.
   constexpr bool has_halves = HWY_TARGET <= HWY_AVX2;
   if (has_halves && from == DType::float32 && to == DType::float16) return cast_rows<float, hwy::float16_t>;
+  if (from == to) return size_of(to) == sizeof(float) ? unary<same> : nullptr;
   if (to != DType::float32) return nullptr;
   if (has_halves && from == DType::float16) return cast_rows<hwy::float16_t, float>;
   if (from == DType::uint8 || from == DType::boolean) return cast_rows<std::uint8_t, float>;
@@ -251,15 +274,16 @@ MapLoop find_cast(DType from, DType to) {
 }
 
 float exponentiate_row(float* row, Index count, float scale, const Span& bias) {
-  const Row offsets(bias, 0);
-  for_each_vector(count, [&](Index column, Index size) TFKILN_INLINE_LAMBDA {
-    store(hn::MulAdd(load(row + column, size), splat(scale), offsets.at(column, size)), row + column, size);
+  Spread spread;
+  const Row offsets(bias, 0, spread);
+  fill_row(row, count, [&](Index column, Index size) TFKILN_INLINE_LAMBDA {
+    return hn::MulAdd(load(row + column, size), splat(scale), offsets.at(column, size));
   });
-  const Row terms({row, 0, 1}, 0);
+  const Row terms({row, 0, 1}, 0, spread);
   // A NaN reaches the sum through its own term.
   const Vector greatest = splat(combine_row<quick_max>(terms, count, -infinity));
-  for_each_vector(count, [&](Index column, Index size) TFKILN_INLINE_LAMBDA {
-    store(quick_exp(hn::Sub(load(row + column, size), greatest)), row + column, size);
+  fill_row(row, count, [&](Index column, Index size) TFKILN_INLINE_LAMBDA {
+    return bounded_exp(hn::Max(splat(-88), hn::Sub(load(row + column, size), greatest)));
   });
   return combine_row<add>(terms, count, 0);
 }

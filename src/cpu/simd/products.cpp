@@ -17,14 +17,13 @@ namespace {
 constexpr Index panel = 2 * lanes;
 constexpr Index unrolled_depth = 4;
 
-/// A few rows of `a` times a stretch of one panel.
-struct Tile {
+/// Tiles of equal height, one below the other: rows of `a` times a stretch of one panel.
+struct Tiles {
   const float* a;
   const float* b;
   float* c;
   Index a_pitch, c_pitch, columns, depth;
-  /// Adds to what earlier stretches left in `c`.
-  bool resumes;
+  /// A stretch after the first has `c` itself as its residual.
   Finish finish;
   /// Weights are read from memory once, so each tile fetches its share of the next stretch as it computes.
   const char* prefetch;
@@ -32,7 +31,7 @@ struct Tile {
 };
 
 template <int rows, int vectors>
-HWY_INLINE void accumulate(Vector (&sums)[rows][vectors], const float* a, Index a_pitch, const float* b) {
+HWY_INLINE void accumulate(Vector (&sums)[rows * vectors], const float* a, Index a_pitch, const float* b) {
   Vector weights[vectors];
 #pragma GCC unroll 2
   for (int v = 0; v < vectors; ++v) weights[v] = load(b + v * lanes);
@@ -40,105 +39,142 @@ HWY_INLINE void accumulate(Vector (&sums)[rows][vectors], const float* a, Index 
   for (int r = 0; r < rows; ++r) {
     const Vector factor = splat(a[r * a_pitch]);
 #pragma GCC unroll 2
-    for (int v = 0; v < vectors; ++v) sums[r][v] = hn::MulAdd(factor, weights[v], sums[r][v]);
+    for (int v = 0; v < vectors; ++v)
+      sums[r * vectors + v] = hn::MulAdd(factor, weights[v], sums[r * vectors + v]);
   }
 }
 
+/// Computes `count` tiles, and leaves `tiles` at the next.
 template <int rows, int vectors, bool is_whole>
-HWY_NOINLINE void multiply_tile(const Tile& tile) {
+HWY_NOINLINE void multiply_tiles(Tiles& tiles, Index count) {
+  constexpr int size = rows * vectors;
   // With few rows, alternate steps go to separate sums, to hide the latency of a multiply-add.
-  constexpr int sets = rows * vectors <= 4 ? 2 : 1;
-  const auto count = [&](int v) { return is_whole || v + 1 < vectors ? lanes : tile.columns - v * lanes; };
-  Vector sums[sets][rows][vectors];
+  constexpr int sets = size <= 4 ? 2 : 1;
+  const Index last_lanes = is_whole ? lanes : tiles.columns - (vectors - 1) * lanes;
+  const auto filled = [&](int i) { return i % vectors + 1 < vectors ? lanes : last_lanes; };
+  const Index a_pitch = tiles.a_pitch;
+  const Index c_pitch = tiles.c_pitch;
+  const auto place = [&](int i) { return i / vectors * c_pitch + i % vectors * lanes; };
+  const bool clamps = tiles.finish.clamps();
+  for (; count > 0; --count) {
+    float* c = tiles.c;
+    const float* residual = tiles.finish.residual;
+    Vector sums[sets][size];
 #pragma GCC unroll 12
-  for (int i = 0; i < sets * rows * vectors; ++i)
-    sums[i / (rows * vectors)][i / vectors % rows][i % vectors] = splat(0);
+    for (int i = 0; i < size; ++i) {
+      sums[sets - 1][i] = splat(0);
+      sums[0][i] = i >= vectors                   ? sums[0][i % vectors]
+                   : tiles.finish.bias == nullptr ? splat(0)
+                                                  : load(tiles.finish.bias + place(i), filled(i));
+      if (i % vectors == 0) __builtin_prefetch((residual == nullptr ? c : residual) + place(i));
+    }
 
-  const float* a = tile.a;
-  const float* b = tile.b;
-  const char* prefetch = tile.prefetch;
-  const Index a_pitch = tile.a_pitch;
-  for (Index left = tile.depth / unrolled_depth; left > 0; --left) {
-    __builtin_prefetch(prefetch, 0, 2);
-    prefetch += tile.prefetch_step;
+    const float* a = tiles.a;
+    const float* b = tiles.b;
+    const float* const b_end = b + tiles.depth * panel;
+    const char* prefetch = tiles.prefetch;
+    for (; b + unrolled_depth * panel <= b_end; a += unrolled_depth, b += unrolled_depth * panel) {
+      __builtin_prefetch(prefetch, 0, 2);
+      prefetch += tiles.prefetch_step;
 #pragma GCC unroll 4
-    for (int k = 0; k < unrolled_depth; ++k) accumulate(sums[k % sets], a + k, a_pitch, b + k * panel);
-    a += unrolled_depth;
-    b += unrolled_depth * panel;
-  }
-  for (Index k = 0; k < tile.depth % unrolled_depth; ++k) accumulate(sums[0], a + k, a_pitch, b + k * panel);
+      for (int k = 0; k < unrolled_depth; ++k)
+        accumulate<rows, vectors>(sums[k % sets], a + k, a_pitch, b + k * panel);
+    }
+    for (; b < b_end; ++a, b += panel) accumulate<rows, vectors>(sums[0], a, a_pitch, b);
 
-  const Finish finish = tile.finish;
-  const bool resumes = tile.resumes;
-  float* c = tile.c;
-  const Index c_pitch = tile.c_pitch;
+#pragma GCC unroll 4
+    for (int i = 0; i < size * (sets - 1); ++i) sums[0][i] = hn::Add(sums[0][i], sums[sets - 1][i]);
+    if (residual != nullptr) {
 #pragma GCC unroll 12
-  for (int i = 0; i < rows * vectors; ++i) {
-    const int r = i / vectors;
-    const int v = i % vectors;
-    const Index offset = r * c_pitch + v * lanes;
-    Vector sum = sets == 1 ? sums[0][r][v] : hn::Add(sums[0][r][v], sums[sets - 1][r][v]);
-    if (resumes) sum = hn::Add(sum, load(c + offset, count(v)));
-    finish_and_store(sum, finish, c, offset, v * lanes, count(v));
+      for (int i = 0; i < size; ++i) sums[0][i] = hn::Add(sums[0][i], load(residual + place(i), filled(i)));
+      tiles.finish.residual += rows * c_pitch;
+    }
+    if (clamps) {
+#pragma GCC unroll 12
+      for (Vector& sum : sums[0]) sum = clamp(sum, tiles.finish.low, tiles.finish.high);
+    }
+#pragma GCC unroll 12
+    for (int i = 0; i < size; ++i) store(sums[0][i], c + place(i), filled(i));
+    tiles.a += rows * a_pitch;
+    tiles.c += rows * c_pitch;
+    tiles.prefetch = prefetch;
   }
 }
-
-using TileFunction = void (*)(const Tile&);
 
 template <int vectors, bool is_whole>
-constexpr std::array<TileFunction, product_rows> by_rows = {
-    multiply_tile<1, vectors, is_whole>, multiply_tile<2, vectors, is_whole>,
-    multiply_tile<3, vectors, is_whole>, multiply_tile<4, vectors, is_whole>,
-    multiply_tile<5, vectors, is_whole>, multiply_tile<6, vectors, is_whole>};
-
-/// Runs `tile` down all the rows, in tiles of nearly equal height.
-void multiply_panel(Tile tile, Index rows) {
-  const auto& functions = tile.columns == panel  ? by_rows<2, true>
-                          : tile.columns > lanes ? by_rows<2, false>
-                                                 : by_rows<1, false>;
-  const Index tiles = ceil_div(rows, product_rows);
-  const Index shortest = rows / tiles;
-  const Index taller = rows % tiles;
-  constexpr Index cache_line = 64;
-  tile.prefetch_step = std::min(cache_line, ceil_div(unrolled_depth * panel * sizeof(float), tiles));
-  for (Index number = 0; number < tiles; ++number) {
-    const Index height = shortest + (number < taller ? 1 : 0);
-    functions[height - 1](tile);
-    tile.a += height * tile.a_pitch;
-    tile.c += height * tile.c_pitch;
-    tile.finish = tile.finish.at(height, 0, tile.c_pitch);
-    tile.prefetch += tile.depth / unrolled_depth * tile.prefetch_step;
-  }
-}
+constexpr std::array<void (*)(Tiles&, Index), product_rows> by_rows = {
+    multiply_tiles<1, vectors, is_whole>, multiply_tiles<2, vectors, is_whole>,
+    multiply_tiles<3, vectors, is_whole>, multiply_tiles<4, vectors, is_whole>,
+    multiply_tiles<5, vectors, is_whole>, multiply_tiles<6, vectors, is_whole>};
 
 }  // namespace
+
+void transpose_block(const float* from, Index from_pitch, float* to, Index to_pitch, Index rows,
+                     Index columns) {
+  constexpr Index side = 4;
+  const hn::FixedTag<float, side> quad;
+  const Index whole_rows = rows / side * side;
+  const Index whole_columns = columns / side * side;
+  for (Index column = 0; column < whole_columns; column += side) {
+    for (Index row = 0; row < whole_rows; row += side) {
+      const auto line = [&](Index i)
+                            HWY_ATTR { return hn::LoadU(quad, from + (column + i) * from_pitch + row); };
+      const auto low_even = hn::InterleaveLower(quad, line(0), line(2));
+      const auto low_odd = hn::InterleaveLower(quad, line(1), line(3));
+      const auto high_even = hn::InterleaveUpper(quad, line(0), line(2));
+      const auto high_odd = hn::InterleaveUpper(quad, line(1), line(3));
+      float* corner = to + row * to_pitch + column;
+      hn::StoreU(hn::InterleaveLower(quad, low_even, low_odd), quad, corner);
+      hn::StoreU(hn::InterleaveUpper(quad, low_even, low_odd), quad, corner + to_pitch);
+      hn::StoreU(hn::InterleaveLower(quad, high_even, high_odd), quad, corner + 2 * to_pitch);
+      hn::StoreU(hn::InterleaveUpper(quad, high_even, high_odd), quad, corner + 3 * to_pitch);
+    }
+  }
+  for (Index row = whole_columns == columns ? whole_rows : 0; row < rows; ++row) {
+    for (Index column = row < whole_rows ? whole_columns : 0; column < columns; ++column) {
+      to[row * to_pitch + column] = from[column * from_pitch + row];
+    }
+  }
+}
 
 Index get_panel_width() { return panel; }
 
 void multiply_matrices(const Product& product) {
   // A stretch of `a` stays in the L2 cache while the panels pass.
-  constexpr Index resident_floats = 56 * 1024;
-  const Index stretch =
-      even_piece(product.depth, std::max<Index>(256, resident_floats / product.rows), unrolled_depth);
+  constexpr Index resident_floats = 96 * 1024;
+  const Index stretch = even_piece(product.depth, std::max<Index>(128, resident_floats / product.rows), 16);
+  // Tiles differ in height by one row at most, since a short one wastes time.
+  const Index count = ceil_div(product.rows, product_rows);
+  const Index height = product.rows / count;
+  const Index taller = product.rows % count;
+  constexpr Index cache_line = 64;
+  const Index prefetch_step = std::min(cache_line, ceil_div(unrolled_depth * panel * sizeof(float), count));
   for (Index start = 0; start < product.depth; start += stretch) {
     const Index depth = std::min(stretch, product.depth - start);
     const bool is_last = start + depth == product.depth;
+    Finish finish = is_last ? product.finish : Finish{};
+    finish.bias = start == 0 ? product.finish.bias : nullptr;
+    finish.residual = start == 0 ? product.finish.residual : product.c;
     for (Index column = 0; column < product.columns; column += panel) {
       const float* b = product.b + column * product.depth + start * panel;
       const float* next = column + panel < product.columns ? b + product.depth * panel
                           : is_last                        ? b + depth * panel
                                                            : product.b + (start + depth) * panel;
-      multiply_panel({.a = product.a + start,
-                      .b = b,
-                      .c = product.c + column,
-                      .a_pitch = product.a_pitch,
-                      .c_pitch = product.c_pitch,
-                      .columns = std::min(panel, product.columns - column),
-                      .depth = depth,
-                      .resumes = start > 0,
-                      .finish = is_last ? product.finish.at(0, column, product.c_pitch) : Finish{},
-                      .prefetch = reinterpret_cast<const char*>(next)},
-                     product.rows);
+      Tiles tiles{.a = product.a + start,
+                  .b = b,
+                  .c = product.c + column,
+                  .a_pitch = product.a_pitch,
+                  .c_pitch = product.c_pitch,
+                  .columns = std::min(panel, product.columns - column),
+                  .depth = depth,
+                  .finish = finish.at(0, column, product.c_pitch),
+                  .prefetch = reinterpret_cast<const char*>(next),
+                  .prefetch_step = prefetch_step};
+      const auto& functions = tiles.columns == panel  ? by_rows<2, true>
+                              : tiles.columns > lanes ? by_rows<2, false>
+                                                      : by_rows<1, false>;
+      if (taller > 0) functions[height](tiles, taller);
+      functions[height - 1](tiles, count - taller);
     }
   }
 }
@@ -149,8 +185,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tfkiln::cpu::simd {
 
+HWY_EXPORT(transpose_block);
 HWY_EXPORT(get_panel_width);
 HWY_EXPORT(multiply_matrices);
+
+void transpose(const void* from, Index from_pitch, const Target& to) {
+  HWY_DYNAMIC_DISPATCH(transpose_block)(static_cast<const float*>(from), from_pitch,
+                                        static_cast<float*>(to.data), to.pitch, to.rows, to.columns);
+}
 
 Index panel_width() { return HWY_DYNAMIC_DISPATCH(get_panel_width)(); }
 void multiply(const Product& product) { HWY_DYNAMIC_DISPATCH(multiply_matrices)(product); }

@@ -30,12 +30,17 @@ struct Finish {
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
 
+  bool clamps() const { return low != Finish{}.low || high != Finish{}.high; }
+
   /// The same for results that start at another row and column.
   Finish at(Index row, Index column, Index pitch) const {
     return {bias == nullptr ? nullptr : bias + column,
             residual == nullptr ? nullptr : residual + row * pitch + column, low, high};
   }
 };
+
+/// Element (r, c) of `to` becomes from[c * from_pitch + r], for elements of four bytes.
+void transpose(const void* from, Index from_pitch, const Target& to);
 
 /// Rows that `multiply` computes at once.
 inline constexpr Index product_rows = 6;
@@ -69,17 +74,34 @@ void depthwise(const Windows& windows, const float* weights);
 void max_pool(const Windows& windows);
 void average_pool(const Windows& windows);
 
-/// Winograd's F(4x4, 3x3). A tile's 36 transformed points lie `point_pitch` apart, each a run of channels.
-/// `channels` is a multiple of 16 in both.
-void winograd_input(const float* const* taps, Index channels, float* points, Index point_pitch);
+/// Neighbouring pixels of one row of a depthwise convolution, whose windows overlap.
+struct Strip {
+  /// The pixels under all the windows, row by row.
+  const float* const* taps;
+  /// [window_rows, window_columns, channels].
+  const float* weights;
+  /// The first `pixels` of the strip are stored. There are at least 16 channels.
+  Index window_rows, channels, pixels;
+  float* out;
+  Finish finish;
+};
 
-/// The part of a 4x4 tile that lies inside an image [.., width, channels].
+using StripLoop = void (*)(const Strip& strip);
+
+/// For strips of 7 or 8 pixels. Null unless the window is 3, 5 or 7 columns wide and the stride is 1 or 2.
+StripLoop depthwise_strip(Index length, Index window_columns, Index stride);
+
+/// Winograd's F(side x side, 3x3), for a side of 2 or 4. A tile's (side + 2)^2 transformed points lie
+/// `point_pitch` apart, each a run of channels. `channels` is a multiple of 16 in both directions.
+void winograd_input(Index side, const float* const* taps, Index channels, float* points, Index point_pitch);
+
+/// The part of a tile that lies inside an image [.., width, channels].
 struct OutputTile {
   float* out;
   Index rows, columns, width, channels;
   Finish finish;
 };
 
-void winograd_output(const float* points, Index point_pitch, const OutputTile& tile);
+void winograd_output(Index side, const float* points, Index point_pitch, const OutputTile& tile);
 
 }  // namespace tfkiln::cpu::simd

@@ -66,10 +66,70 @@ void combine_windows(const Windows windows, const float* weights) {
   for (; pixel < windows.pixels; ++pixel) combine_channels<mode, 1>(windows, weights, pixel);
 }
 
-using Line = Vector[6];
+template <int length, int columns, int stride>
+void convolve_strip(const Strip& shared) {
+  constexpr int span = (length - 1) * stride + columns;
+  const Strip strip = shared;
+  for (Index next = 0; next < strip.channels; next += lanes) {
+    // A last vector that would not be full overlaps the one before it.
+    const Index channel = std::min(next, strip.channels - lanes);
+    Vector sums[length];
+#pragma GCC unroll 8
+    for (Vector& sum : sums)
+      sum = strip.finish.bias == nullptr ? splat(0) : load(strip.finish.bias + channel);
+    for (Index row = 0; row < strip.window_rows; ++row) {
+      Vector weights[columns];
+#pragma GCC unroll 7
+      for (int tap = 0; tap < columns; ++tap)
+        weights[tap] = load(strip.weights + (row * columns + tap) * strip.channels + channel);
+#pragma GCC unroll 21
+      for (int x = 0; x < span; ++x) {
+        const Vector input = load(strip.taps[row * span + x] + channel);
+#pragma GCC unroll 8
+        for (int pixel = 0; pixel < length; ++pixel) {
+          const int tap = x - pixel * stride;
+          if (tap >= 0 && tap < columns) sums[pixel] = hn::MulAdd(input, weights[tap], sums[pixel]);
+        }
+      }
+    }
+    const Finish rest{nullptr, strip.finish.residual, strip.finish.low, strip.finish.high};
+#pragma GCC unroll 8
+    for (int pixel = 0; pixel < length; ++pixel) {
+      if (pixel < strip.pixels)
+        finish_and_store(sums[pixel], rest, strip.out, pixel * strip.channels + channel, channel);
+    }
+  }
+}
+
+template <int length, int columns>
+StripLoop strip_by_stride(Index stride) {
+  return stride == 1   ? convolve_strip<length, columns, 1>
+         : stride == 2 ? convolve_strip<length, columns, 2>
+                       : nullptr;
+}
+
+template <int length>
+StripLoop strip_by_window(Index columns, Index stride) {
+  if (columns == 3) return strip_by_stride<length, 3>(stride);
+  if (columns == 5) return strip_by_stride<length, 5>(stride);
+  return columns == 7 ? strip_by_stride<length, 7>(stride) : nullptr;
+}
+
+/// Evaluates at 0, 1, -1 and infinity.
+HWY_INLINE void input_transform(const Vector (&d)[4], Vector (&out)[4]) {
+  out[0] = hn::Sub(d[0], d[2]);
+  out[1] = hn::Add(d[1], d[2]);
+  out[2] = hn::Sub(d[2], d[1]);
+  out[3] = hn::Sub(d[3], d[1]);
+}
+
+HWY_INLINE void output_transform(const Vector (&m)[4], Vector (&out)[2]) {
+  out[0] = hn::Add(hn::Add(m[0], m[1]), m[2]);
+  out[1] = hn::Add(hn::Sub(m[1], m[2]), m[3]);
+}
 
 /// Evaluates at 0, 1, -1, 2, -2 and infinity.
-HWY_INLINE void input_transform(const Line& d, Line& out) {
+HWY_INLINE void input_transform(const Vector (&d)[6], Vector (&out)[6]) {
   const Vector four = splat(4);
   const Vector even_one = hn::NegMulAdd(four, d[2], d[4]);
   const Vector odd_one = hn::NegMulAdd(four, d[1], d[3]);
@@ -83,8 +143,7 @@ HWY_INLINE void input_transform(const Line& d, Line& out) {
   out[5] = hn::NegMulAdd(four, odd_two, hn::Sub(d[5], d[3]));
 }
 
-/// Fills the first four of `out`.
-HWY_INLINE void output_transform(const Line& m, Line& out) {
+HWY_INLINE void output_transform(const Vector (&m)[6], Vector (&out)[4]) {
   const Vector even_one = hn::Add(m[1], m[2]);
   const Vector odd_one = hn::Sub(m[1], m[2]);
   const Vector even_two = hn::Add(m[3], m[4]);
@@ -95,6 +154,52 @@ HWY_INLINE void output_transform(const Line& m, Line& out) {
   out[3] = hn::Add(hn::MulAdd(splat(8), odd_two, odd_one), m[5]);
 }
 
+template <int n>
+void transform_patch(const float* const* taps, Index channels, float* points, Index point_pitch) {
+  for (Index channel = 0; channel < channels; channel += lanes) {
+    Vector across[n][n];
+    Vector line[n];
+    for (int y = 0; y < n; ++y) {
+#pragma GCC unroll 6
+      for (int x = 0; x < n; ++x) line[x] = load(taps[y * n + x] + channel);
+      input_transform(line, across[y]);
+    }
+    for (int x = 0; x < n; ++x) {
+      Vector down[n];
+#pragma GCC unroll 6
+      for (int y = 0; y < n; ++y) line[y] = across[y][x];
+      input_transform(line, down);
+#pragma GCC unroll 6
+      for (int y = 0; y < n; ++y) store(down[y], points + (y * n + x) * point_pitch + channel);
+    }
+  }
+}
+
+template <int n>
+void restore_tile(const float* points, Index point_pitch, const OutputTile& shared) {
+  const OutputTile tile = shared;
+  for (Index channel = 0; channel < tile.channels; channel += lanes) {
+    Vector down[n][n - 2];
+    Vector line[n];
+    for (int x = 0; x < n; ++x) {
+#pragma GCC unroll 6
+      for (int y = 0; y < n; ++y) line[y] = load(points + (y * n + x) * point_pitch + channel);
+      output_transform(line, down[x]);
+    }
+    for (Index y = 0; y < tile.rows; ++y) {
+      Vector across[n - 2];
+#pragma GCC unroll 6
+      for (int x = 0; x < n; ++x) line[x] = down[x][y];
+      output_transform(line, across);
+#pragma GCC unroll 4
+      for (int x = 0; x < n - 2; ++x) {
+        const Index offset = (y * tile.width + x) * tile.channels + channel;
+        if (x < tile.columns) finish_and_store(across[x], tile.finish, tile.out, offset, channel);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void run_depthwise(const Windows& windows, const float* weights) {
@@ -103,48 +208,17 @@ void run_depthwise(const Windows& windows, const float* weights) {
 void run_max_pool(const Windows& windows) { combine_windows<Mode::greatest>(windows, nullptr); }
 void run_average_pool(const Windows& windows) { combine_windows<Mode::mean>(windows, nullptr); }
 
-void run_winograd_input(const float* const* taps, Index channels, float* points, Index point_pitch) {
-  for (Index channel = 0; channel < channels; channel += lanes) {
-    Line across[6];
-    Line line;
-    for (int y = 0; y < 6; ++y) {
-#pragma GCC unroll 6
-      for (int x = 0; x < 6; ++x) line[x] = load(taps[y * 6 + x] + channel);
-      input_transform(line, across[y]);
-    }
-    for (int x = 0; x < 6; ++x) {
-      Line down;
-#pragma GCC unroll 6
-      for (int y = 0; y < 6; ++y) line[y] = across[y][x];
-      input_transform(line, down);
-#pragma GCC unroll 6
-      for (int y = 0; y < 6; ++y) store(down[y], points + (y * 6 + x) * point_pitch + channel);
-    }
-  }
+StripLoop find_strip(Index length, Index columns, Index stride) {
+  return (length == 7 ? strip_by_window<7> : strip_by_window<8>)(columns, stride);
 }
 
-void run_winograd_output(const float* points, Index point_pitch, const OutputTile& shared) {
-  const OutputTile tile = shared;
-  for (Index channel = 0; channel < tile.channels; channel += lanes) {
-    Line down[6];
-    Line line;
-    for (int x = 0; x < 6; ++x) {
-#pragma GCC unroll 6
-      for (int y = 0; y < 6; ++y) line[y] = load(points + (y * 6 + x) * point_pitch + channel);
-      output_transform(line, down[x]);
-    }
-    for (Index y = 0; y < tile.rows; ++y) {
-      Line across;
-#pragma GCC unroll 6
-      for (int x = 0; x < 6; ++x) line[x] = down[x][y];
-      output_transform(line, across);
-#pragma GCC unroll 4
-      for (int x = 0; x < 4; ++x) {
-        const Index offset = (y * tile.width + x) * tile.channels + channel;
-        if (x < tile.columns) finish_and_store(across[x], tile.finish, tile.out, offset, channel);
-      }
-    }
-  }
+void run_winograd_input(Index side, const float* const* taps, Index channels, float* points,
+                        Index point_pitch) {
+  (side == 4 ? transform_patch<6> : transform_patch<4>)(taps, channels, points, point_pitch);
+}
+
+void run_winograd_output(Index side, const float* points, Index point_pitch, const OutputTile& tile) {
+  (side == 4 ? restore_tile<6> : restore_tile<4>)(points, point_pitch, tile);
 }
 
 }  // namespace tfkiln::cpu::simd::HWY_NAMESPACE
@@ -156,6 +230,7 @@ namespace tfkiln::cpu::simd {
 HWY_EXPORT(run_depthwise);
 HWY_EXPORT(run_max_pool);
 HWY_EXPORT(run_average_pool);
+HWY_EXPORT(find_strip);
 HWY_EXPORT(run_winograd_input);
 HWY_EXPORT(run_winograd_output);
 
@@ -165,12 +240,16 @@ void depthwise(const Windows& windows, const float* weights) {
 void max_pool(const Windows& windows) { HWY_DYNAMIC_DISPATCH(run_max_pool)(windows); }
 void average_pool(const Windows& windows) { HWY_DYNAMIC_DISPATCH(run_average_pool)(windows); }
 
-void winograd_input(const float* const* taps, Index channels, float* points, Index point_pitch) {
-  HWY_DYNAMIC_DISPATCH(run_winograd_input)(taps, channels, points, point_pitch);
+StripLoop depthwise_strip(Index length, Index window_columns, Index stride) {
+  return HWY_DYNAMIC_DISPATCH(find_strip)(length, window_columns, stride);
 }
 
-void winograd_output(const float* points, Index point_pitch, const OutputTile& tile) {
-  HWY_DYNAMIC_DISPATCH(run_winograd_output)(points, point_pitch, tile);
+void winograd_input(Index side, const float* const* taps, Index channels, float* points, Index point_pitch) {
+  HWY_DYNAMIC_DISPATCH(run_winograd_input)(side, taps, channels, points, point_pitch);
+}
+
+void winograd_output(Index side, const float* points, Index point_pitch, const OutputTile& tile) {
+  HWY_DYNAMIC_DISPATCH(run_winograd_output)(side, points, point_pitch, tile);
 }
 
 }  // namespace tfkiln::cpu::simd
