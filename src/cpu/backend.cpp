@@ -12,6 +12,8 @@
 namespace tfkiln::cpu {
 namespace {
 
+using Progress = decltype(plan::BackendOptions::progress);
+
 constexpr Index alignment = 64;
 
 /// Names the kernel after its heaviest group, and counts only the bytes that enter and leave it.
@@ -34,7 +36,7 @@ plan::KernelProfile describe(const ir::Graph& graph, std::span<const passes::Gro
 
 class CpuExecutable final : public plan::Executable {
  public:
-  CpuExecutable(const passes::FusedGraph& fused, int threads, WeightCache& weights)
+  CpuExecutable(const passes::FusedGraph& fused, int threads, WeightCache& weights, const Progress& progress)
       : threads_(threads), inputs_(fused.graph.inputs), outputs_(fused.graph.outputs) {
     Planner planner(fused.graph, threads, weights);
     for (const std::span<const passes::Group> groups : find_chains(planner, fused)) {
@@ -42,6 +44,8 @@ class CpuExecutable final : public plan::Executable {
       planner.finish_kernel();
       steps_.push_back(std::move(kernel.run));
       descriptions_.push_back(describe(fused.graph, groups, std::move(kernel.name)));
+      if (progress)
+        progress("preparing kernels", &groups.back() - fused.groups.data() + 1, fused.groups.size());
     }
     lay_out(planner, fused.graph);
   }
@@ -150,23 +154,23 @@ class CpuExecutable final : public plan::Executable {
 
 class CpuBackend final : public plan::Backend {
  public:
-  explicit CpuBackend(int threads) : threads_(threads) {}
+  CpuBackend(int threads, Progress progress) : threads_(threads), progress_(std::move(progress)) {}
 
   std::string name() const override { return text("cpu ({} thread{})", threads_, threads_ == 1 ? "" : "s"); }
 
   std::unique_ptr<plan::Executable> compile(ir::Graph graph) override {
     return std::make_unique<CpuExecutable>(passes::fuse(widen_arithmetic(std::move(graph))), threads_,
-                                           weights_);
+                                           weights_, progress_);
   }
 
  private:
   int threads_;
+  Progress progress_;
   WeightCache weights_;
 };
 
 }  // namespace
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): every backend is made in the same way.
 std::unique_ptr<plan::Backend> make_backend(plan::BackendOptions options) {
   // OpenMP ends the process if it cannot start a thread.
   constexpr int max_threads = 1024;
@@ -174,7 +178,8 @@ std::unique_ptr<plan::Backend> make_backend(plan::BackendOptions options) {
     fail<InputError>("expected 1 to {} threads, or 0 for all the cores; got {}", max_threads,
                      options.threads);
   }
-  return std::make_unique<CpuBackend>(options.threads == 0 ? available_threads() : options.threads);
+  return std::make_unique<CpuBackend>(options.threads == 0 ? available_threads() : options.threads,
+                                      std::move(options.progress));
 }
 
 }  // namespace tfkiln::cpu
