@@ -259,6 +259,31 @@ ir::Graph fold_affine(const ir::Graph& graph) {
   });
 }
 
+ir::Graph split_cell_products(const ir::Graph& graph) {
+  Rewriter rewriter(graph);
+  auto groups = group_projections(rewriter, [&](NodeId dot) { return graph[dot].operands[1]; });
+  for (auto& [weights, dots] : groups) {
+    std::erase_if(dots, [&, first = dots.front()](NodeId dot) {
+      const ir::Node& joined = graph[graph[dot].operands[0]];
+      return !joined.is<ir::Concat>() || joined.type.rank() != 2 || joined.as<ir::Concat>()->axis != 1 ||
+             !is_ready_before(graph, joined.operands[0], first);
+    });
+  }
+  std::erase_if(groups, [](const auto& group) { return group.second.size() < 3; });
+  if (groups.empty()) return graph;
+  return rewriter.run([&](NodeId id) {
+    const auto group = graph[id].is<ir::Dot>() ? groups.find(graph[id].operands[1]) : groups.end();
+    if (group == groups.end() || !std::ranges::binary_search(group->second, id)) return Value{};
+    const std::vector<Value> parts = rewriter.operands(graph[id].operands[0]);
+    const Value weights = rewriter.value(group->first);
+    const std::int64_t rows = parts[0].extent(1);
+    rewriter.builder().set_origin(graph[id].origin);
+    const Value of_input = ir::dot(parts[0], ir::slice_axis(weights, 0, 0, rows));
+    return of_input + ir::dot(ir::concat(std::span(parts).subspan(1), 1),
+                              ir::slice_axis(weights, 0, rows, weights.extent(0) - rows));
+  });
+}
+
 ir::Graph batch_shared_weights(const ir::Graph& graph) {
   // With more rows, a Dot already repays reading its weights, and copying its input would cost more.
   constexpr std::int64_t max_rows = 256;

@@ -55,6 +55,9 @@ ir::Graph recognize_attention(const ir::Graph& graph);
 ir::Graph simplify_layouts(const ir::Graph& graph);
 /// Turns the scales and shifts after a Conv or Dot into new weights and one bias.
 ir::Graph fold_affine(const ir::Graph& graph);
+/// Where the steps of an unrolled loop multiply [input, state] by one matrix, gives the input a Dot of its
+/// own.
+ir::Graph split_cell_products(const ir::Graph& graph);
 /// Makes one Dot of the independent ones that share their weights, as an unrolled loop's input projections
 /// do.
 ir::Graph batch_shared_weights(const ir::Graph& graph);

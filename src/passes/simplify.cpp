@@ -13,7 +13,7 @@ ir::Graph simplify(const ir::Graph& graph) {
   ir::Graph result = recognize_activations(graph);
   if (has(result, ir::Dot{}) && has(result, ir::Reduce{})) result = recognize_attention(result);
   result = fold_affine(simplify_layouts(result));
-  if (has(result, ir::Dot{})) result = merge_siblings(batch_shared_weights(result));
+  if (has(result, ir::Dot{})) result = merge_siblings(batch_shared_weights(split_cell_products(result)));
   if (has(result, ir::Conv{})) result = hoist_strides(result);
   return has(result, ir::Slice{}) ? hoist_slices(result) : result;
 }
