@@ -291,6 +291,7 @@ Function Importer::import(const proto::Function& function, const Bindings& bindi
 
 Function Importer::finish(Function function) {
   inline_calls(function, *functions_);
+  simplify_assertions(function, *functions_);
   extract_frames(function, *functions_);
   prune(function);
   node_count_ += function.nodes.size() + 1;

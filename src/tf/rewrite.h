@@ -24,6 +24,10 @@ bool is_call(const Node& node);
 /// XLA stay calls.
 void inline_calls(Function& caller, const Functions& functions);
 
+/// Leaves each Assert only the data that can make up a constant message, and frees it from the TF1 condition
+/// that TensorFlow puts around it, so that checking costs no more than the condition.
+void simplify_assertions(Function& function, const Functions& functions);
+
 /// Replaces each TF1 loop by a node of `frame_op`, and adds its body to `functions`.
 void extract_frames(Function& function, Functions& functions);
 
