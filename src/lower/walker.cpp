@@ -70,9 +70,11 @@ class Outputs {
   std::vector<Entry> nodes_;
 };
 
-/// A Merge runs if any input is alive; any other node only if all its inputs and controls are.
+/// A ControlTrigger always runs, and a Merge if any input is alive; any other node only if all its inputs and
+/// controls are.
 bool is_alive(const tf::Node& node, const Items& inputs, const Outputs& outputs) {
   const auto is_there = [](const Item& item) { return item != nullptr; };
+  if (node.op == "ControlTrigger") return true;
   if (node.op == "Merge" || node.op == "RefMerge") return std::ranges::any_of(inputs, is_there);
   return std::ranges::all_of(inputs, is_there) &&
          std::ranges::none_of(node.controls, [&](int control) { return outputs.is_dead(control); });

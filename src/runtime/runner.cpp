@@ -64,14 +64,14 @@ class Runner::Impl {
       run_once(model_, {.function = &initializer}, {}, *backend_, compile);
     }
     for (const std::string& name : graph_->written_variables) {
-      if (auto entry = model_.initial_values.extract(name)) state_[name] = {std::move(entry.mapped())};
+      if (auto entry = model_.initial_values.extract(name)) state_[name] = uploaded(entry.mapped());
     }
   }
 
   enum class Purpose : std::uint8_t { serve, rehearse, compile };
 
   void run(Request request, Purpose purpose) {
-    check_counts(request);
+    check_request(request);
     request.fetches = graph_->fetches;
     request.is_rehearsal = purpose != Purpose::serve;
     if (graph_->written_variables.empty()) {
@@ -105,7 +105,14 @@ class Runner::Impl {
   }
 
  private:
-  void check_counts(const Request& request) const {
+  Array uploaded(const Tensor& tensor) const {
+    if (!backend_->gpu() || tensor.dtype() == DType::string || tensor.size() == 0) return {tensor};
+    const Tensor copy(tensor.dtype(), tensor.shape(), backend_->allocate(tensor.byte_size(), nullptr));
+    backend_->copy({copy.data(), true}, {tensor.data()}, tensor.byte_size(), nullptr);
+    return {copy, true};
+  }
+
+  void check_request(const Request& request) const {
     if (request.inputs.size() != graph_->feeds.size() || request.outputs.size() != output_count()) {
       fail<InputError>("the model has {} inputs and {} outputs, not {} and {}", graph_->feeds.size(),
                        output_count(), request.inputs.size(), request.outputs.size());
