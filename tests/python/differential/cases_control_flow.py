@@ -170,6 +170,11 @@ def structure(draw):
     def lock(tf):
         return tf.raw_ops.ConsumeMutexLock(mutex_lock=tf.raw_ops.MutexLock(mutex=tf.raw_ops.MutexV2()))
 
+    def triggered(tf):
+        dead = tf.identity(tf.raw_ops.Switch(data=1.0, pred=True)[0])
+        with tf.control_dependencies([dead]):
+            return tf.raw_ops.ControlTrigger()
+
     def optionals(tf, x):
         full, empty = tf.raw_ops.OptionalFromValue(components=[x, -x]), tf.raw_ops.OptionalNone()
         parts = tf.raw_ops.OptionalGetValue(
@@ -184,6 +189,9 @@ def structure(draw):
     yield graph(
         ["PlaceholderWithDefault"], lambda tf, x: tf.compat.v1.placeholder_with_default(x, None), draw(2)
     )
+    yield graph(["PlaceholderV2"], lambda tf, x: -x, draw(2)).renaming({"Placeholder": "PlaceholderV2"})
+    yield graph(["HostConst"], lambda tf: tf.constant([1, 2])).renaming({"Const": "HostConst"})
+    yield graph(["ControlTrigger"], after(triggered), draw(2))
     yield graph(["NoOp"], after(lambda tf: tf.no_op()), draw(2))
     yield graph(["PrintV2"], after(lambda tf: tf.print(tf.zeros(0), end="")), draw(2))
     yield graph(["MutexV2", "MutexLock", "ConsumeMutexLock"], after(lock), draw(2))

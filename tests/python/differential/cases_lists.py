@@ -111,10 +111,13 @@ def tensor_lists(draw):
 def tensor_arrays(draw):
     def every_op(tf, x, i):
         raw, dtype = tf.raw_ops, x.dtype
-        array, flow = raw.TensorArrayV3(size=0, dtype=dtype, dynamic_size=True, clear_after_read=False)
+        array, flow = (
+            raw.TensorArrayV3(size=0, dtype=dtype, dynamic_size=True, clear_after_read=False)[0],
+            tf.zeros([]),
+        )
         flow = raw.TensorArrayScatterV3(handle=array, indices=[2, 0, 1], value=x, flow_in=flow)
         flow = raw.TensorArrayWriteV3(handle=array, index=3, value=x[0], flow_in=flow)
-        parts, split = raw.TensorArrayV3(size=2, dtype=dtype)
+        parts, split = raw.TensorArrayV3(size=2, dtype=dtype)[0], tf.zeros([])
         split = raw.TensorArraySplitV3(handle=parts, value=x, lengths=[1, 2], flow_in=split)
         results = [
             raw.TensorArrayReadV3(handle=array, index=i, flow_in=flow, dtype=dtype),
@@ -132,6 +135,8 @@ def tensor_arrays(draw):
     ops = [f"TensorArray{kind}V3" for kind in kinds]
     for dtype in ("float32", "int32", "string"):
         yield graph(ops, every_op, draw((3, 2), dtype), np.int32(2))
+    older = {op: op.replace("V3", "V2") for op in ops}
+    yield graph(list(older.values()), every_op, draw((3, 2)), np.int32(1)).renaming(older)
     yield graph(ops, every_op, draw((3, 2)), np.int32(4)).fails("outside a list of 4")
 
 

@@ -102,6 +102,8 @@ def record(case):
     names = [f"node:{i}" if is_spelled_out else tensor.name for i, tensor in enumerate(outputs)]
     if is_spelled_out:
         meta.graph_def.node.append(_spelled_out(tf, case, tensors))
+    for node in meta.graph_def.node:
+        node.op = case.renames.get(node.op, node.op)
     bodies = [meta.graph_def.node, *(function.node_def for function in meta.graph_def.library.function)]
     unused = set(case.ops) - {node.op for body in bodies for node in body}
     assert not unused, f"{case} does not use {unused}"

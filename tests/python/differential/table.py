@@ -55,6 +55,7 @@ class Case:
         self.outputs = None
         self.tolerance = 0
         self.error = None
+        self.renames = {}
 
     @classmethod
     def graph(cls, ops, build, *operands):
@@ -71,6 +72,11 @@ class Case:
     def like(self, oracle):
         """For a node that TensorFlow cannot make, or run on a CPU: `oracle(tf, *tensors)` computes the same."""
         self.oracle = oracle
+        return self
+
+    def renaming(self, renames):
+        """For retired ops: once TensorFlow has run the graph, its ops that are keys get the other names."""
+        self.renames = renames
         return self
 
     def first(self, count):
