@@ -18,6 +18,7 @@ Family complex_ops();
 Family conv_ops();
 Family diagonal_ops();
 Family index_ops();
+Family linalg_ops();
 Family list_ops();
 Family matmul_ops();
 Family nn_ops();
@@ -34,5 +35,6 @@ Family slice_ops();
 Family structure_ops();
 Family unary_ops();
 Family variable_ops();
+Family warp_ops();
 
 }  // namespace tfkiln::lower

@@ -49,6 +49,7 @@ class Table {
         conv_ops(),
         diagonal_ops(),
         index_ops(),
+        linalg_ops(),
         list_ops(),
         matmul_ops(),
         nn_ops(),
@@ -65,6 +66,7 @@ class Table {
         structure_ops(),
         unary_ops(),
         variable_ops(),
+        warp_ops(),
         // clang-format on
     };
     for (const Family family : families) {

@@ -119,6 +119,7 @@ inline Value sin(Value x) { return map(ScalarOp::sin, x); }
 inline Value cos(Value x) { return map(ScalarOp::cos, x); }
 inline Value tanh(Value x) { return map(ScalarOp::tanh, x); }
 inline Value sigmoid(Value x) { return map(ScalarOp::sigmoid, x); }
+inline Value lerp(Value low, Value high, Value fraction) { return low + (high - low) * fraction; }
 /// Ties go away from zero.
 Value round_away(Value x);
 Value is_finite(Value x);

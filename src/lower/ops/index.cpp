@@ -61,10 +61,9 @@ void tensor_scatter(Context& c) {
   c.give(scatter_nd(c, c[0], c[1], c[2], Combine));
 }
 
-template <ScalarOp Combine>
-void inplace(Context& c) {
+void inplace(Context& c, Value updates, ScalarOp combine) {
   const Value rows = floor_mod(c.ranked(1, 1), c.builder().scalar(c[1].dtype(), c[0].extent(0)));
-  c.give(scatter_rows(c, c[0], rows, c[2], Combine));
+  c.give(scatter_rows(c, c[0], rows, updates, combine));
 }
 
 void invert_permutation(Context& c) {
@@ -145,8 +144,12 @@ constexpr auto ops = std::to_array<Op>({
     {"Gather", "params, indices", all, lower_gather, "batch_dims=0", by_parts},
     {"GatherNd", "params, indices", all, gather_nd, "", by_parts},
     {"GatherV2", "params, indices, axis:constant", all, lower_gather, "batch_dims=0", by_parts},
-    {"InplaceAdd", "x, i, v", numbers, inplace<ScalarOp::add>, "", by_parts, "Returns a new tensor."},
-    {"InplaceUpdate", "x, i, v", all, inplace<ScalarOp::select>, "", by_parts, "Returns a new tensor."},
+    {"InplaceAdd", "x, i, v", numbers, [](Context& c) { inplace(c, c[2], ScalarOp::add); }, "", by_parts,
+     "Returns a new tensor."},
+    {"InplaceSub", "x, i, v", numbers, [](Context& c) { inplace(c, -c[2], ScalarOp::add); }, "", by_parts,
+     "Returns a new tensor."},
+    {"InplaceUpdate", "x, i, v", all, [](Context& c) { inplace(c, c[2], ScalarOp::select); }, "", by_parts,
+     "Returns a new tensor."},
     {"InvertPermutation", "x", indices, invert_permutation},
     {"LowerBound", "sorted_inputs, values", reals, bound<false>, "out_type=int32"},
     {"OneHot", "indices, depth:constant, *on_value, off_value", all, one_hot, "axis=-1", by_parts},

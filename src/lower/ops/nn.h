@@ -2,7 +2,7 @@
 
 #include "lower/ops/common.h"
 
-// What convolutions, pools and products share.
+// What convolutions, pools, products and image ops share.
 
 namespace tfkiln::lower {
 
@@ -20,6 +20,9 @@ std::int64_t window_count(const ir::Window& window, std::size_t axis, std::int64
 
 /// Conv2D of channels-last values, with the node's strides, dilations and padding.
 Value convolve(const Context& c, Value x, Value filter);
+
+/// A constant operand that gives a height and a width, for the images that are the first operand.
+Shape image_size(const Context& c, int position);
 
 /// Normalises the last axis.
 Value batch_norm(Value x, Value scale, Value offset, Value mean, Value variance, float epsilon);

@@ -1,4 +1,4 @@
-// Resizing and cropping images. Coordinates are computed in float32, step by step as TensorFlow computes
+// Resizing images. Coordinates are computed in float32, step by step as TensorFlow computes
 // them.
 
 #include <algorithm>
@@ -27,17 +27,6 @@ struct Grid {
     return std::clamp<std::int64_t>(static_cast<std::int64_t>(position), 0, from - 1);
   }
 };
-
-Shape image_size(const Context& c, int position) {
-  Shape size = shape_operand(c, position);
-  const auto is_valid = [](std::int64_t extent) {
-    return extent > 0 && extent <= std::numeric_limits<std::int32_t>::max();
-  };
-  if (size.size() != 2 || !std::ranges::all_of(size, is_valid))
-    c.reject(position, "must be a positive height and width");
-  require(c.ranked(0, 4).extent(1) > 0 && c[0].extent(2) > 0, "the image is empty");
-  return size;
-}
 
 using Resize = Value (*)(Value x, int axis, const Grid& grid);
 
@@ -71,8 +60,6 @@ Value nearest(Value x, int axis, const Grid& grid) {
       broadcast(insert_axis(x, axis + 1), joined({extents(x, 0, axis + 1), {copies}, extents(x, axis + 1)}));
   return reshape(repeated, joined({extents(x, 0, axis), {grid.to}, extents(x, axis + 1)}));
 }
-
-Value lerp(Value low, Value high, Value fraction) { return low + (high - low) * fraction; }
 
 Value linear(Value x, int axis, const Grid& grid) {
   Axes lows;
@@ -233,40 +220,6 @@ void scale_and_translate(Context& c) {
   c.give(x);
 }
 
-/// [boxes, count]: where each box samples the image along one axis, 0 for rows and 1 for columns.
-Value crop_coordinates(Value boxes, int axis, std::int64_t extent, std::int64_t count) {
-  const Value low = slice_axis(boxes, 1, axis, 1);
-  const Value high = slice_axis(boxes, 1, axis + 2, 1);
-  if (count == 1) return 0.5 * (low + high) * (extent - 1);
-  return low * (extent - 1) +
-         boxes.builder().iota(boxes.dtype(), count) * ((high - low) * (extent - 1) / (count - 1));
-}
-
-void crop_and_resize(Context& c) {
-  const Shape size = image_size(c, 3);
-  const Value images = c[0];
-  const std::int64_t count = c[2].size();
-  if (c[1].size() != 4 * count) c.reject(1, text("must have the shape [{},4]", count));
-  const Value boxes = reshape(c[1], {count, 4});
-  const Value image = reshape(cast(c[2], DType::int64), {count, 1, 1});
-  c.check(in_range(image, images.extent(0)), "a box's image is not in the batch");
-  const Value y = insert_axis(crop_coordinates(boxes, 0, images.extent(1), size[0]), 2);
-  const Value x = insert_axis(crop_coordinates(boxes, 1, images.extent(2), size[1]), 1);
-  const auto pixel = [&](Value row, Value column) {
-    const Value index =
-        (image * images.extent(1) + cast(row, DType::int64)) * images.extent(2) + cast(column, DType::int64);
-    return cast(gather(as_matrix(images, 3), 0, index), DType::float32);
-  };
-  const auto across = [&](Value row) {
-    return lerp(pixel(row, floor(x)), pixel(row, ceil(x)), insert_axis(x - floor(x), 3));
-  };
-  const Value sampled = choice(c, "method", {"bilinear", "nearest"}) == 0
-                            ? lerp(across(floor(y)), across(ceil(y)), insert_axis(y - floor(y), 3))
-                            : pixel(round_away(y), round_away(x));
-  const Value outside = (y < 0) | (y > images.extent(1) - 1) | (x < 0) | (x > images.extent(2) - 1);
-  c.give(select(insert_axis(outside, 3), c.number("extrapolation_value"), sampled));
-}
-
 /// The last two operands are the padding and the filter.
 void pad_and_convolve(Context& c) {
   Value x = c.ranked(0, 4);
@@ -283,8 +236,6 @@ constexpr std::string_view fused_defaults =
     "resize_align_corners=false half_pixel_centers=false data_format=NHWC dilations=";
 
 constexpr auto ops = std::to_array<Op>({
-    {"CropAndResize", "image, boxes, box_ind, crop_size:constant", reals, crop_and_resize,
-     "method=bilinear extrapolation_value=0"},
     {"FusedPadConv2D", "input, paddings:constant, filter:either", floats, pad_and_convolve, fused_defaults},
     {"FusedResizeAndPadConv2D", "input, size:constant, paddings:constant, filter:either", floats,
      pad_and_convolve, fused_defaults},
@@ -298,6 +249,17 @@ constexpr auto ops = std::to_array<Op>({
 });
 
 }  // namespace
+
+Shape image_size(const Context& c, int position) {
+  Shape size = shape_operand(c, position);
+  const auto is_valid = [](std::int64_t extent) {
+    return extent > 0 && extent <= std::numeric_limits<std::int32_t>::max();
+  };
+  if (size.size() != 2 || !std::ranges::all_of(size, is_valid))
+    c.reject(position, "must be a positive height and width");
+  require(c.ranked(0, 4).extent(1) > 0 && c[0].extent(2) > 0, "the image is empty");
+  return size;
+}
 
 Family resize_ops() { return ops; }
 

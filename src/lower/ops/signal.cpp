@@ -120,7 +120,7 @@ std::pair<Shape, Complex> cropped_input(const Context& c, int rank, bool is_spec
   for (int i = 0; i < rank; ++i) {
     const int axis = z.real.rank() - rank + i;
     const std::int64_t needed = is_spectrum && i == rank - 1 ? lengths[i] / 2 + 1 : lengths[i];
-    if (z.real.extent(axis) < needed)
+    if (z.real.extent(axis) > 0 && z.real.extent(axis) < needed)
       c.reject(0, text("must have at least {} elements along axis {}", needed, axis));
     z = resized(z, axis, needed);
   }
@@ -195,12 +195,69 @@ void mfcc(Context& c) {
   c.give(matmul(log(maximum(energies, 1e-12)), cast(cosines, power.dtype())));
 }
 
+/// Reads the little-endian fields of a RIFF file in turn.
+class Riff {
+ public:
+  explicit Riff(std::string_view bytes) : rest_(bytes) {}
+
+  std::string_view take(std::size_t count) {
+    require(count <= rest_.size(), "the WAV data ends too soon");
+    return std::exchange(rest_, rest_.substr(count)).substr(0, count);
+  }
+
+  std::uint32_t number(std::size_t bytes) {
+    std::uint32_t value = 0;
+    for (int shift = 0; const char byte : take(bytes))
+      value |= std::uint32_t{static_cast<unsigned char>(byte)} << std::exchange(shift, shift + 8);
+    return value;
+  }
+
+  /// The contents of the next chunk of this name.
+  std::string_view chunk(std::string_view name) {
+    while (take(4) != name) take(number(4));
+    return take(number(4));
+  }
+
+ private:
+  std::string_view rest_;
+};
+
+/// The samples as int16 [frames, channels], and their rate.
+std::vector<Tensor> read_wav(std::span<const Tensor> contents) {
+  Riff file(contents[0].values<std::string>().front());
+  const std::string_view header = file.take(12);
+  require(header.starts_with("RIFF") && header.ends_with("WAVE"), "the data is not a WAV file");
+  Riff format(file.chunk("fmt "));
+  const bool is_pcm = format.number(2) == 1;
+  const std::int64_t channels = format.number(2);
+  const std::uint32_t rate = format.number(4);
+  format.take(6);
+  require(is_pcm && channels > 0 && format.number(2) == 16, "the WAV data is not 16-bit PCM");
+  const std::string_view samples = file.chunk("data");
+  return {Tensor::copy_of(DType::int16, {std::ssize(samples) / 2 / channels, channels}, samples.data()),
+          Tensor::copy_of(DType::int32, {}, &rate)};
+}
+
+void decode_wav(Context& c) {
+  if (!c.term(0).shape.empty()) c.reject(0, "must be a scalar");
+  const std::vector<Term> decoded = c.stage().host(read_wav, c.terms(), Effect::pure);
+  Value audio = cast(decoded[0].value, DType::float32) / 32768;
+  if (const std::int64_t frames = c.integer("desired_samples"); frames >= 0)
+    audio = pad_or_crop(audio, 0, 0, frames - audio.extent(0));
+  if (const std::int64_t channels = c.integer("desired_channels"); channels >= 0) {
+    audio = gather(audio, 1, minimum(c.builder().iota(DType::int64, channels), audio.extent(1) - 1));
+  }
+  c.give(audio);
+  c.give(decoded[1]);
+}
+
 using namespace dtypes;
 constexpr DTypes wide_floats{DType::float32, DType::float64};
 constexpr std::string_view with_length = "input, fft_length:constant";
 
 constexpr auto ops = std::to_array<Op>({
     {"AudioSpectrogram", "input", {DType::float32}, audio_spectrogram, "magnitude_squared=false"},
+    {"DecodeWav", "contents", strings, decode_wav, "desired_channels=-1 desired_samples=-1", Mode::host},
     {"FFT", "input", complexes, complex_transform<1, -1>},
     {"FFT2D", "input", complexes, complex_transform<2, -1>},
     {"FFT3D", "input", complexes, complex_transform<3, -1>},

@@ -11,11 +11,14 @@ namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-template <Value (*Real)(Value), Complex (*OfComplex)(Complex) = nullptr>
+template <Value (*Real)(Value)>
 void unary(Context& c) {
-  if constexpr (OfComplex != nullptr) {
-    if (is_complex(c.term(0).dtype)) return c.give(OfComplex(parts_of(c.term(0))));
-  }
+  c.give(Real(c[0]));
+}
+
+template <Value (*Real)(Value), Complex (*OfComplex)(Complex)>
+void unary(Context& c) {
+  if (is_complex(c.term(0).dtype)) return c.give(OfComplex(parts_of(c.term(0))));
   c.give(Real(c[0]));
 }
 
@@ -63,6 +66,20 @@ Complex times_i(Complex z) { return {-z.imag, z.real}; }
 Complex complex_sin(Complex z) { return negate(times_i(complex_sinh(times_i(z)))); }
 Complex complex_cos(Complex z) { return complex_cosh(times_i(z)); }
 Complex complex_tan(Complex z) { return negate(times_i(complex_tanh(times_i(z)))); }
+
+Complex complex_asinh(Complex z) {
+  // The function is odd, and the formula does not cancel on the right half of the plane.
+  const Value is_left = z.real < 0;
+  z = select(is_left, negate(z), z);
+  const Complex result = log(z + sqrt(z * z + literal(z, 1)));
+  return select(is_left, negate(result), result);
+}
+
+Complex complex_acosh(Complex z) { return log(z + sqrt(z + literal(z, 1)) * sqrt(z - literal(z, 1))); }
+Complex complex_atanh(Complex z) { return (complex_log1p(z) - complex_log1p(negate(z))) * literal(z, 0.5); }
+Complex complex_asin(Complex z) { return negate(times_i(complex_asinh(times_i(z)))); }
+Complex complex_acos(Complex z) { return literal(z, std::numbers::pi / 2) - complex_asin(z); }
+Complex complex_atan(Complex z) { return negate(times_i(complex_atanh(times_i(z)))); }
 
 Value sign(Value x) { return select(x > 0, 1, select(x < 0, -1, x)); }
 
@@ -171,12 +188,12 @@ constexpr DTypes inexact = floats | complexes;
 
 constexpr auto ops = std::to_array<Op>({
     {"Abs", "x", reals, unary<scalar_op<ScalarOp::abs>>},
-    {"Acos", "x", floats, unary<scalar_op<ScalarOp::acos>>},
-    {"Acosh", "x", floats, unary<scalar_op<ScalarOp::acosh>>},
-    {"Asin", "x", floats, unary<scalar_op<ScalarOp::asin>>},
-    {"Asinh", "x", floats, unary<scalar_op<ScalarOp::asinh>>},
-    {"Atan", "x", floats, unary<scalar_op<ScalarOp::atan>>},
-    {"Atanh", "x", floats, unary<scalar_op<ScalarOp::atanh>>},
+    {"Acos", "x", inexact, unary<scalar_op<ScalarOp::acos>, complex_acos>},
+    {"Acosh", "x", inexact, unary<scalar_op<ScalarOp::acosh>, complex_acosh>},
+    {"Asin", "x", inexact, unary<scalar_op<ScalarOp::asin>, complex_asin>},
+    {"Asinh", "x", inexact, unary<scalar_op<ScalarOp::asinh>, complex_asinh>},
+    {"Atan", "x", inexact, unary<scalar_op<ScalarOp::atan>, complex_atan>},
+    {"Atanh", "x", inexact, unary<scalar_op<ScalarOp::atanh>, complex_atanh>},
     {"Bitcast", "input", numbers, lower_bitcast},
     {"Cast", "x", numbers | booleans, lower_cast, "Truncate=false"},
     {"Ceil", "x", floats, unary<scalar_op<ScalarOp::ceil>>},

@@ -7,15 +7,8 @@ MOVED = ("float32", "int64", "bool", "string", "complex64", "float16", "uint8")
 
 @cases
 def identities_and_shapes(draw):
-    for op in [
-        "Identity",
-        "Snapshot",
-        "StopGradient",
-        "PreventGradient",
-        "DeepCopy",
-        "GuaranteeConst",
-        "DebugGradientIdentity",
-    ]:
+    identities = "Identity Snapshot StopGradient PreventGradient DeepCopy GuaranteeConst"
+    for op in (*identities.split(), "DebugGradientIdentity"):
         yield Case(op, draw(draw.shape(), draw.choice(("float32", "int64"))))
     for op in ("_CopyFromHostToGpu", "_CopyFromGpuToHost"):
         yield Case(op, draw([2, 3])).like(lambda tf, x: x)
@@ -241,7 +234,7 @@ def scatters(draw):
     yield Case("ScatterNd", [[0], [0], [2]], draw([3], "bool"), [4])
     yield Case("ScatterNd", np.array([[3]], "int32"), draw([1]), [3]).fails("out of range")
     yield Case("TensorScatterUpdate", draw([3], "string"), [[2]], draw([1], "string"))
-    for op in ("InplaceAdd", "InplaceUpdate"):
+    for op in ("InplaceAdd", "InplaceSub", "InplaceUpdate"):
         yield Case(op, const(draw([4, 2])), np.array([-1, 1], "int32"), draw([2, 2]))
 
 

@@ -3,11 +3,10 @@ import numpy as np
 from .table import COMPLEXES, FLOATS, INTEGERS, Case, cases, const, edges, many
 
 WIDE_FLOATS = ("float32", "float64")
-COMPLEX_UNARY = (
-    "Cos Cosh Exp Expm1 Inv Log Log1p Neg Reciprocal Rsqrt Sigmoid Sign Sin Sinh Sqrt Square Tan Tanh"
-)
-REAL_UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Elu Erf Erfc Floor IsFinite IsInf IsNan LeakyRelu Lgamma Relu
-    Relu6 Rint Round Selu Softplus Softsign"""
+COMPLEX_UNARY = """Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Expm1 Inv Log Log1p Neg Reciprocal Rsqrt
+    Sigmoid Sign Sin Sinh Sqrt Square Tan Tanh"""
+REAL_UNARY = """Abs Ceil Elu Erf Erfc Floor IsFinite IsInf IsNan LeakyRelu Lgamma Relu Relu6 Rint Round Selu
+    Softplus Softsign"""
 
 
 def broadcasting(draw):
@@ -80,7 +79,8 @@ def casts(draw):
 
 @cases
 def arithmetic(draw):
-    total = "Add AddV2 Sub Mul Maximum Minimum SquaredDifference Equal NotEqual Less LessEqual Greater GreaterEqual"
+    total = """Add AddV2 Sub Mul Maximum Minimum SquaredDifference Equal NotEqual Less LessEqual Greater
+        GreaterEqual"""
     for op in total.split():
         yield Case(op, *edge_pairs("float32"))
         yield Case(op, *edge_pairs("int64"))
@@ -95,22 +95,8 @@ def arithmetic(draw):
     for op in ("RealDiv", "FloorMod", "DivNoNan", "MulNoNan", "Xdivy", "Xlogy", "Xlog1py", "Atan2", "Pow"):
         yield Case(op, *edge_pairs("float32"))
         yield Case(op, *(draw(shape, "float64") for shape in broadcasting(draw)))
-    for op in [
-        "Add",
-        "AddV2",
-        "Sub",
-        "Mul",
-        "Div",
-        "RealDiv",
-        "DivNoNan",
-        "MulNoNan",
-        "Xdivy",
-        "Xlogy",
-        "Pow",
-        "SquaredDifference",
-        "Equal",
-        "NotEqual",
-    ]:
+    of_complex = "Add AddV2 Sub Mul Div RealDiv DivNoNan MulNoNan Xdivy Xlogy Pow SquaredDifference"
+    for op in (*of_complex.split(), "Equal", "NotEqual"):
         yield Case(op, draw([3, 1], "complex64"), draw([4], "complex64"))
     for op in ("Add", "Equal", "NotEqual"):
         yield Case(op, draw([3, 1], "string"), draw([4], "string"))

@@ -1,5 +1,8 @@
 """Images, signals, quantisation and random numbers."""
 
+import io
+import wave
+
 import numpy as np
 
 from .table import Case, cases, const, typed
@@ -55,6 +58,33 @@ def resizes(draw):
     yield Case("CropAndResize", draw([1, 2, 2, 1]), draw([1, 4]), np.int32([1]), [2, 2]).fails(
         "not in the batch"
     )
+
+
+@cases
+def warps(draw):
+    for fill_mode in ("CONSTANT", "NEAREST", "REFLECT", "WRAP"):
+        for interpolation, dtype in (("BILINEAR", "float32"), ("NEAREST", "uint8")):
+            transforms = draw([draw.integer(1, 2), 8]) * np.float32([1, 1, 3, 1, 1, 3, 0.02, 0.02])
+            operands = draw([2, 5, 6, 2], dtype), transforms, [7, 4]
+            options = {"fill_mode": fill_mode, "interpolation": interpolation}
+            yield Case("ImageProjectiveTransformV2", *operands, **options)
+            yield Case("ImageProjectiveTransformV3", *operands, 3.0, **options)
+
+
+@cases
+def wav_files(draw):
+    file = io.BytesIO()
+    with wave.open(file, "wb") as writer:
+        writer.setparams((2, 2, 16000, 0, "NONE", ""))
+        writer.writeframes(draw([9, 2], "int16", -(2**15), -256).tobytes())
+    contents = np.array(file.getvalue())
+    for options in (
+        {},
+        {"desired_samples": 4, "desired_channels": 1},
+        {"desired_samples": 12, "desired_channels": 3},
+    ):
+        yield Case("DecodeWav", contents, **options)
+    yield Case("DecodeWav", np.array(file.getvalue()[:-4])).fails("ends too soon")
 
 
 @cases

@@ -192,9 +192,34 @@ def products(draw):
 
 
 @cases
+def linear_algebra(draw):
+    for dtype, batch in (("float32", []), ("float64", [2, 3]), ("float64", [0])):
+        n = draw.integer(2, 5)
+        dominant = draw([*batch, n, n], dtype) + 9 * np.eye(n, dtype=dtype)
+        shuffled, right = dominant[..., ::-1, :], draw([*batch, n, 2], dtype)
+        yield Case("MatrixDeterminant", shuffled)
+        yield Case("LogMatrixDeterminant", shuffled)
+        yield Case("Cholesky", dominant)
+        for adjoint in (False, True):
+            yield Case("MatrixInverse", shuffled, adjoint=adjoint)
+            yield Case("MatrixSolve", shuffled, right, adjoint=adjoint)
+            yield Case(
+                "MatrixTriangularSolve", dominant, draw([n, 3], dtype), adjoint=adjoint, lower=draw.flag()
+            )
+    singular = np.ones([3, 3], "float32")
+    yield Case("MatrixInverse", singular).fails("not invertible")
+    yield Case("LogMatrixDeterminant", singular)
+    yield Case("MatrixDeterminant", draw([0, 0]))
+    yield Case.graph(["Cholesky"], lambda tf, x: tf.linalg.band_part(tf.linalg.cholesky(x), -1, 0), -singular)
+
+
+@cases
 def einsums(draw):
-    equations = """ij->ji ii->i ii-> i->ii iij->ji ...ij->...j ij,jk->ik abc,cde->abde abcd,cde->abe aecd,abcd->acbe
-        acbe,aecd->abcd i,j->ij i,i-> ,ab->ba ab,ab->ab abc,bd->d ...ij,...jk->...ik i...,i->... iij,jkk->ik ab,b->aa"""
+    equations = """
+        ij->ji ii->i ii-> i->ii iij->ji ...ij->...j ij,jk->ik abc,cde->abde abcd,cde->abe
+        aecd,abcd->acbe acbe,aecd->abcd i,j->ij i,i-> ,ab->ba ab,ab->ab abc,bd->d ...ij,...jk->...ik
+        i...,i->... iij,jkk->ik ab,b->aa
+    """
     for equation in equations.split():
         extents = dict(zip("abcdeijk.", draw.shape(9, 2, 4), strict=True))
         inputs = equation.split("->")[0].replace("...", "..").split(",")
@@ -287,20 +312,19 @@ def fused(draw):
             {"strides": [1] * 4, "padding": "SAME"},
         ),
     ]
-    chains = "BiasAdd BiasAdd,Relu BiasAdd,Relu6 BiasAdd,Elu BiasAdd,LeakyRelu BiasAdd,Tanh BiasAdd,Sigmoid BiasAdd,GeluExact BiasAdd,GeluApproximate FusedBatchNorm FusedBatchNorm,Relu BiasAdd,Add"
-    for (op, plain, shape, weights, attributes), chain in zip(kinds * 3, chains.split(), strict=True):
-        names = chain.split(",")
+    chains = """
+        BiasAdd BiasAdd,Relu BiasAdd,Relu6 BiasAdd,Elu BiasAdd,LeakyRelu BiasAdd,Tanh BiasAdd,Sigmoid
+        BiasAdd,GeluExact BiasAdd,GeluApproximate FusedBatchNorm FusedBatchNorm,Relu BiasAdd,Add
+    """
+    for (op, base, shape, weights, attributes), chain in zip(kinds * 3, chains.split(), strict=True):
+        names, plain = chain.split(","), Case(base, **attributes)
         arguments = [
             draw([4], low=0.1, high=2)
             for _ in range(4 if "FusedBatchNorm" in names else 1 + names.count("Add"))
         ]
         yield Case(
             op, draw(shape), const(draw(weights)), many(arguments), fused_ops=names, **attributes
-        ).like(
-            lambda tf, x, w, rest, names=names, plain=Case(plain, **attributes): tail(
-                tf, plain.node(tf, x, w), names, rest
-            )
-        )
+        ).like(lambda tf, x, w, rest, names=names, plain=plain: tail(tf, plain.node(tf, x, w), names, rest))
     statistics = [draw([3], low=0.1, high=2) for _ in range(4)]
     yield (
         Case(

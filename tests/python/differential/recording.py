@@ -25,7 +25,7 @@ class Record:
 
 
 def _tensorflow():
-    # oneDNN's kernels differ from TensorFlow's own at the edges, and are on by default only on some processors.
+    # oneDNN's kernels, the default on some processors, differ from TensorFlow's own at the edges.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     import tensorflow
 

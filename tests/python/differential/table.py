@@ -70,7 +70,7 @@ class Case:
         return make(**dict(zip(inspect.signature(make).parameters, tensors, strict=False)), **self.attributes)
 
     def like(self, oracle):
-        """For a node that TensorFlow cannot make, or run on a CPU: `oracle(tf, *tensors)` computes the same."""
+        """For a node that TensorFlow cannot make or run here: `oracle(tf, *tensors)` computes the same."""
         self.oracle = oracle
         return self
 
