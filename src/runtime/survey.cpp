@@ -1,6 +1,7 @@
 #include "runtime/survey.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
 #include "base/dtype.h"
@@ -10,8 +11,15 @@
 namespace tfkiln::runtime {
 namespace {
 
-/// Ones are valid in the most roles: as an extent, a count, a divisor or a mask.
+/// Ones are valid in the most roles: as an extent, a count, a divisor or a mask. A large tensor has none of
+/// those, and is zeros, which take no memory until they are read.
 Tensor made_up(const ir::Type& type) {
+  constexpr std::int64_t most_ones = 1 << 20;
+  if (type.size() > most_ones && type.dtype != DType::string) {
+    const std::shared_ptr<void> zeros(std::calloc(type.size(), size_of(type.dtype)), std::free);
+    if (!zeros) fail<InputError>("a tensor of shape {} does not fit in memory", to_string(type.shape));
+    return {type.dtype, type.shape, zeros};
+  }
   Tensor tensor = Tensor::zeros(type.dtype, type.shape);
   if (type.dtype == DType::string || is_complex(type.dtype)) return tensor;
   const std::int32_t one = 1;

@@ -209,6 +209,19 @@ def test_partitioned_variables_and_the_init_op(tmp_path, use_resource):
     np.testing.assert_array_equal(build(tmp_path / "model")(x=np.float32(2))["y"], 3 * table - table.max())
 
 
+def test_tensors_split_across_shards(tmp_path):
+    table = np.arange(1200, dtype=np.float32).reshape(40, 30)
+    model = tf.Module()
+    model.table = tf.Variable(table)
+    serve = tf.function(lambda x: {"y": x * model.table}, input_signature=[tf.TensorSpec([], name="x")])
+    policy = tf.train.experimental.MaxShardSizePolicy(1000)
+    tf.saved_model.save(
+        model, tmp_path, serve, tf.saved_model.SaveOptions(experimental_sharding_callback=policy)
+    )
+    assert len(list(tmp_path.glob("variables/*.data-*"))) > 3
+    np.testing.assert_array_equal(build(tmp_path)(x=np.float32(1))["y"], table)
+
+
 def test_a_checkpoint_may_be_partitioned_otherwise_than_the_graph(tmp_path):
     table = np.arange(35, dtype=np.float32).reshape(5, 7)
     for name, count, axis in (("rows", 2, 0), ("columns", 3, 1)):
@@ -218,6 +231,20 @@ def test_a_checkpoint_may_be_partitioned_otherwise_than_the_graph(tmp_path):
             save_session(session, tmp_path / name, {"x": x}, {"y": y})
     shutil.copytree(tmp_path / "columns" / "variables", tmp_path / "rows" / "variables", dirs_exist_ok=True)
     np.testing.assert_array_equal(build(tmp_path / "rows")(x=np.float32(1))["y"], table)
+
+
+def test_sparse_and_ragged_tensors_appear_as_their_parts(tmp_path):
+    with tf.Graph().as_default(), tf1.Session() as session:
+        x = tf1.sparse_placeholder(tf.float32, [None, None])
+        y = tf.RaggedTensor.from_row_splits(x.values * 2, x.indices[:, 1], validate=False)
+        save_session(session, tmp_path / "model", {"x": x}, {"y": y})
+    parts = {
+        "indices": np.int64([[0, 0], [1, 2]]),
+        "values": np.float32([3, 4]),
+        "dense_shape": np.int64([2, 3]),
+    }
+    outputs = build(tmp_path / "model")({f"x/{name}": part for name, part in parts.items()})
+    assert {key: value.tolist() for key, value in outputs.items()} == {"y/0": [6, 8], "y/1": [0, 2]}
 
 
 def test_a_reference_variable_counts_calls(tmp_path):
