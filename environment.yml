@@ -5,7 +5,6 @@ channels:
 dependencies:
   - python=3.12
   - pip
-  - uv
   - gxx=14
   - sysroot_linux-64=2.28
   - cmake
