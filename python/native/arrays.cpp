@@ -72,8 +72,8 @@ std::optional<Array> Borrower::view(std::string_view key, nb::handle value, bool
   if (std::optional<Tensor> tensor = view_buffer(value, writable)) return Array{std::move(*tensor)};
   if (nb::isinstance<DeviceTensor>(value)) {
     const auto& tensor = nb::cast<const DeviceTensor&>(value);
-    if (!stream_) stream_ = tensor.stream;
-    if (stream_ == tensor.stream) return accept(key, {tensor.array, tensor.engine.gpu().value()}, writable);
+    if (stream_.join(tensor.stream))
+      return accept(key, {tensor.array, tensor.engine.gpu().value()}, writable);
   }
   if (std::optional<Imported> imported = import_dlpack(key, value, stream_)) {
     const bool fits = imported->is_dense && (imported->is_writable || !writable);

@@ -18,7 +18,7 @@ class Borrower {
  public:
   /// `gpu` is where device tensors must lie; without one they are refused.
   explicit Borrower(std::optional<int> gpu = std::nullopt, std::optional<void*> stream = std::nullopt)
-      : gpu_(gpu), stream_(stream) {}
+      : gpu_(gpu), stream_{stream, stream.has_value()} {}
   Borrower(const Borrower&) = delete;
   Borrower& operator=(const Borrower&) = delete;
   ~Borrower();
@@ -29,7 +29,7 @@ class Borrower {
   Array output(std::string_view key, nb::handle value);
 
   /// The stream that was given, or else that of the first device tensor.
-  std::optional<void*> stream() const { return stream_; }
+  std::optional<void*> stream() const { return stream_.handle; }
   bool saw_device_tensor() const { return saw_device_tensor_; }
 
  private:
@@ -38,7 +38,7 @@ class Borrower {
   Array accept(std::string_view key, Imported imported, bool writable);
 
   std::optional<int> gpu_;
-  std::optional<void*> stream_;
+  CallStream stream_;
   bool saw_device_tensor_ = false;
   std::forward_list<Py_buffer> buffers_;
 };

@@ -101,7 +101,7 @@ const DLPackExchangeAPI* exchange_api(nb::handle value) {
 }
 
 Imported import_by_api(std::string_view key, nb::handle value, const DLPackExchangeAPI& api,
-                       std::optional<void*>& stream) {
+                       CallStream& stream) {
   DLManagedTensorVersioned* managed = nullptr;
   if (api.managed_tensor_from_py_object_no_sync(value.ptr(), &managed) != 0) throw nb::python_error();
   Imported imported = adopt(key, managed);
@@ -110,10 +110,8 @@ Imported import_by_api(std::string_view key, nb::handle value, const DLPackExcha
   if (!imported.array.on_device) return may_be_lazy ? import_by_capsule(key, value, nb::none()) : imported;
   void* current = nullptr;
   if (api.current_work_stream(kDLCUDA, imported.device, &current) != 0) throw nb::python_error();
-  current = to_stream(reinterpret_cast<std::intptr_t>(current));
-  if (!stream) stream = current;
-  if (*stream == current && !may_be_lazy) return imported;
-  return import_by_capsule(key, value, nb::int_(stream_number(*stream)));
+  if (stream.join(to_stream(reinterpret_cast<std::intptr_t>(current))) && !may_be_lazy) return imported;
+  return import_by_capsule(key, value, nb::int_(stream_number(*stream.handle)));
 }
 
 template <class Managed>
@@ -176,13 +174,13 @@ nb::object export_dlpack(const DeviceTensor& tensor, std::optional<std::intptr_t
   return versioned ? make_capsule<DLManagedTensorVersioned>(tensor) : make_capsule<DLManagedTensor>(tensor);
 }
 
-std::optional<Imported> import_dlpack(std::string_view key, nb::handle value, std::optional<void*>& stream) {
+std::optional<Imported> import_dlpack(std::string_view key, nb::handle value, CallStream& stream) {
   try {
     if (const DLPackExchangeAPI* api = exchange_api(value)) return import_by_api(key, value, *api, stream);
     if (!nb::hasattr(value, "__dlpack_device__")) return std::nullopt;
     if (!is_gpu(static_cast<long>(nb::int_(value.attr("__dlpack_device__")()[0])))) return std::nullopt;
-    if (!stream) stream = nullptr;
-    return import_by_capsule(key, value, nb::int_(stream_number(*stream)));
+    if (!stream.handle) stream.handle = nullptr;
+    return import_by_capsule(key, value, nb::int_(stream_number(*stream.handle)));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     const std::string reason = nb::str(error.value()).c_str();  // PyTorch adds a stack trace to it.

@@ -39,8 +39,22 @@ struct Imported {
   bool is_dense = true, is_writable = true;
 };
 
+/// The stream of one call.
+struct CallStream {
+  /// If the caller gives none, the first device tensor's.
+  std::optional<void*> handle;
+  /// Whether the caller gave it, and so vouches that the tensors are ready on it.
+  bool is_given = false;
+
+  /// Takes in a tensor that is ready on `producer`, and says whether the call may read it with no wait.
+  bool join(void* producer) {
+    if (!handle) handle = producer;
+    return is_given || *handle == producer;
+  }
+};
+
 /// Nothing if `value` is no DLPack tensor, or is on the host and offers only the slow protocol. A tensor on a
-/// GPU comes ordered before later work on `stream`, which if unset becomes the producer's current one.
-std::optional<Imported> import_dlpack(std::string_view key, nb::handle value, std::optional<void*>& stream);
+/// GPU comes ready on `stream`.
+std::optional<Imported> import_dlpack(std::string_view key, nb::handle value, CallStream& stream);
 
 }  // namespace tfkiln::python

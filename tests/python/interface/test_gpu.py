@@ -122,7 +122,21 @@ def test_work_is_ordered_after_the_producers_and_before_the_consumers(engine, to
     with torch.cuda.stream(producer):
         torch.cuda._sleep(50_000_000)
         tensor.copy_(source)
-        stream = other.cuda_stream if mode == "explicit" else None
+    with torch.cuda.stream(other if mode == "explicit" else producer):
+        stream = producer.cuda_stream if mode == "explicit" else None
         y = engine.run({"x": Foreign(tensor) if mode == "foreign" else tensor}, stream=stream)["y"]
     with torch.cuda.stream(torch.cuda.Stream()):
         assert_array_equal(torch.from_dlpack(y).cpu().numpy(), affine_of(x))
+
+
+@pytest.mark.parametrize("explicit", [False, True])
+def test_torch_tensors_are_read_with_no_call_into_python(engine, torch, x, monkeypatch, explicit):
+    if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+        pytest.skip("this PyTorch has no C exchange API")
+    tensor, buffer = torch.from_numpy(x).cuda(), torch.zeros(4, 2, device="cuda")
+    stream = torch.cuda.Stream().cuda_stream if explicit else None
+    torch.cuda.synchronize()
+    monkeypatch.setattr(torch.Tensor, "__dlpack__", None)
+    engine.run({"x": tensor}, outputs={"y": buffer}, stream=stream)
+    engine.synchronize(stream)
+    assert_array_equal(buffer.cpu().numpy(), affine_of(x))
