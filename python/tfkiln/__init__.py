@@ -4,6 +4,7 @@ engine = tfkiln.build("saved_model", precision="fp16")
 logits = engine(images=batch)["logits"]
 """
 
+import importlib.util
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -82,6 +83,15 @@ def load(
     return _native.load(os.fsencode(path), device=device, precision=precision, threads=threads)
 
 
+def _offer_nvidia_wheels() -> None:
+    """Lets the library find NVIDIA's wheels wherever this Python does, after the folders already listed."""
+    spec = importlib.util.find_spec("nvidia")
+    sites = [os.path.dirname(folder) for folder in spec.submodule_search_locations or ()] if spec else []
+    if sites:
+        listed = os.environ.get("TFKILN_NVIDIA_PATH", "").split(os.pathsep)
+        os.environ["TFKILN_NVIDIA_PATH"] = os.pathsep.join(dict.fromkeys(filter(None, listed + sites)))
+
+
 def _names(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
@@ -94,3 +104,6 @@ def _ranges(key: str, extents: Sequence[int | tuple[int, int]]) -> list[tuple[in
         raise InputError(
             f'the shape for "{key}" is {extents!r}; expected sizes or (low, high) pairs'
         ) from None
+
+
+_offer_nvidia_wheels()

@@ -51,3 +51,11 @@ def test_in_either_order(write, neighbour, tfkiln_first):
     script = (TFKILN + theirs if tfkiln_first else theirs + TFKILN) + TOGETHER
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
+
+
+def test_nvidias_wheels_are_found_on_pythons_path(tmp_path, monkeypatch):
+    (tmp_path / "nvidia").mkdir()
+    (tmp_path / "nvidia/__init__.py").touch()
+    monkeypatch.setenv("TFKILN_NVIDIA_PATH", "/listed")
+    script = "import os, tfkiln; print(os.environ['TFKILN_NVIDIA_PATH'])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == f"/listed:{tmp_path}\n"
