@@ -29,4 +29,6 @@ dependencies:
   - gtest
   - gmock
   - nanobind
+  - re2
+  - libutf8proc
   - zstd

@@ -11,6 +11,12 @@
 
 namespace tfkiln::lower {
 
+/// A shared object that host code changes, and that can take back what a run has done to it.
+struct Journaled : Object {
+  /// Keeps or undoes the changes since the last call.
+  virtual void settle(bool keeps_changes) = 0;
+};
+
 /// One instance of a model, as all its plans share it.
 class Model {
  public:
@@ -26,6 +32,14 @@ class Model {
     std::shared_ptr<Object>& object = objects_[name];
     if (!object) object = make();
     return object;
+  }
+
+  /// Settles every shared object that is Journaled.
+  void settle(bool keeps_changes) {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [name, object] : objects_) {
+      if (auto* journaled = dynamic_cast<Journaled*>(object.get())) journaled->settle(keeps_changes);
+    }
   }
 
   /// The values that the initializers gave to variables.

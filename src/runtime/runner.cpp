@@ -32,6 +32,17 @@ bool has_unknown_op(const tf::FrozenGraph& graph) {
          std::ranges::any_of(graph.functions, [&](const auto& entry) { return has_one(entry.second); });
 }
 
+bool may_change_tables(const tf::FrozenGraph& graph) {
+  const auto does = [](const tf::Function& function) {
+    return std::ranges::any_of(function.nodes, [](const tf::Node& node) {
+      return node.op.starts_with("LookupTableInsert") || node.op.starts_with("LookupTableRemove") ||
+             node.op.starts_with("LookupTableImport");
+    });
+  };
+  return does(graph.main) ||
+         std::ranges::any_of(graph.functions, [&](const auto& entry) { return does(entry.second); });
+}
+
 /// Throws if a survey finds nodes that cannot run.
 void refuse_unsupported(const tf::FrozenGraph& graph, std::span<const ir::Type> inputs) {
   std::vector<std::string> lines;
@@ -57,12 +68,14 @@ class Runner::Impl {
       : graph_(std::move(graph)),
         backend_(std::move(backend)),
         model_(*graph_),
+        writes_state_(!graph_->written_variables.empty() || may_change_tables(*graph_)),
         plans_(*backend_, options.max_plans) {
     if (has_unknown_op(*graph_)) refuse_unsupported(*graph_, {});
     const Compile compile = [&](const ir::Graph& stage) { return plans_.executables.compile(stage, true); };
     for (const tf::Function& initializer : graph_->initializers) {
       run_once(model_, {.function = &initializer}, {}, *backend_, compile);
     }
+    model_.settle(true);
     for (const std::string& name : graph_->written_variables) {
       if (auto entry = model_.initial_values.extract(name)) state_[name] = uploaded(entry.mapped());
     }
@@ -74,17 +87,19 @@ class Runner::Impl {
     check_request(request);
     request.fetches = graph_->fetches;
     request.is_rehearsal = purpose != Purpose::serve;
-    if (graph_->written_variables.empty()) {
+    if (!writes_state_) {
       Machine machine(*backend_, request);
       return follow(request.inputs, purpose == Purpose::compile ? nullptr : &machine);
     }
     const std::scoped_lock lock(state_mutex_);
+    model_.settle(false);  // Undoes an earlier run that failed or only rehearsed.
     std::vector<Array> inputs(request.inputs.begin(), request.inputs.end());
     for (const auto& [name, value] : state_) inputs.push_back(value);
     request.inputs = inputs;
     Machine machine(*backend_, request);
     follow(inputs, purpose == Purpose::compile ? nullptr : &machine);
     if (purpose != Purpose::serve) return;
+    model_.settle(true);
     for (auto& [name, value] : machine.variables()) state_[name] = std::move(value);
   }
 
@@ -161,6 +176,7 @@ class Runner::Impl {
   std::shared_ptr<const tf::FrozenGraph> graph_;
   std::shared_ptr<plan::Backend> backend_;
   lower::Model model_;
+  bool writes_state_;
   Plans plans_;
   /// The values of the variables that serving writes. A run that may write them holds the mutex.
   std::map<std::string, Array> state_;

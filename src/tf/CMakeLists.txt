@@ -2,7 +2,7 @@ find_package(Protobuf CONFIG REQUIRED)
 find_package(Crc32c REQUIRED)
 find_package(Snappy REQUIRED)
 
-add_library(tfkiln_proto STATIC proto/tensorflow.proto proto/archive.proto)
+add_library(tfkiln_proto STATIC proto/tensorflow.proto proto/archive.proto proto/example.proto)
 protobuf_generate(TARGET tfkiln_proto IMPORT_DIRS ${PROJECT_SOURCE_DIR}/src PROTOC_OUT_DIR ${PROJECT_BINARY_DIR}/src)
 target_include_directories(tfkiln_proto SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/src)
 target_compile_options(tfkiln_proto PRIVATE -w -O1)
