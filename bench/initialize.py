@@ -28,7 +28,7 @@ def _fan_in(layer: keras.Layer, weight: keras.Variable) -> int:
     if isinstance(layer, layers.DepthwiseConv2D) or weight.name == "depthwise_kernel":
         return math.prod(weight.shape[:2])
     if isinstance(layer, layers.Conv2DTranspose):
-        return math.prod(weight.shape) // layer.filters // math.prod(layer.strides)
+        return int(math.prod(weight.shape) / layer.filters / math.prod(layer.strides))
     if isinstance(layer, layers.MultiHeadAttention):
         return int(layer.output.shape[-1])
     return math.prod(weight.shape[:-1])

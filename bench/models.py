@@ -11,7 +11,7 @@ from bench import workloads
 
 Tensor = Any
 
-_WIDTH, _HEADS, _DEPTH = 768, 12, 12
+_WIDTH, _HEADS, DEPTH = 768, 12, 12
 
 
 class AddPositions(layers.Layer):  # type: ignore[misc]
@@ -74,7 +74,7 @@ def bert_base() -> keras.Model:
     types = layers.Embedding(2, _WIDTH, name="types")(inputs["token_type_ids"])
     x = norm(name="embedding_norm")(AddPositions(name="positions")(layers.Add()([words, types])))
     mask = layers.Reshape((1, workloads.BERT_SEQUENCE))(inputs["attention_mask"])
-    for name in (f"block{index}" for index in range(_DEPTH)):
+    for name in (f"block{index}" for index in range(DEPTH)):
         x = norm(name=f"{name}_attention_norm")(layers.Add()([x, _self_attention(x, name, 0.1, mask)]))
         x = norm(name=f"{name}_output_norm")(layers.Add()([x, _feed_forward(x, name)]))
     pooled = layers.Dense(_WIDTH, activation="tanh", name="pooler")(FirstToken()(x))
@@ -86,7 +86,7 @@ def vit_b16() -> keras.Model:
     norm = partial(layers.LayerNormalization, epsilon=1e-6)
     x = layers.Conv2D(_WIDTH, 16, strides=16, name="patches")(image)
     x = AddPositions(name="positions")(PrependToken()(layers.Reshape((14 * 14, _WIDTH))(x)))
-    for name in (f"block{index}" for index in range(_DEPTH)):
+    for name in (f"block{index}" for index in range(DEPTH)):
         x = layers.Add()([x, _self_attention(norm()(x), name, 0.0)])
         x = layers.Add()([x, _feed_forward(norm()(x), name)])
     logits = layers.Dense(1000, name="head")(FirstToken()(norm()(x)))

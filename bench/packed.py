@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.network import Network
+from bench.seeded import Array
 
 _CHECKPOINT = "variables/variables.data-00000-of-00001"
 _REMAINDER = "checkpoint.rest"
@@ -31,13 +32,13 @@ def _find_seeded(checkpoint: bytes, network: Network) -> list[tuple[int, int, st
         for key, recipe in network.recipes().items()
         if math.prod(recipe.shape) >= _SMALLEST_SEEDED
     }
-    # One pass finds every place where a tensor's first word occurs, at any alignment.
+    # One pass finds every place where a tensor's first two bytes occur, at any alignment.
     by_word: dict[int, list[bytes]] = {}
     for values in sought:
         by_word.setdefault(int.from_bytes(values[:2], "little"), []).append(values)
     is_first = np.zeros(2**16, bool)
     is_first[list(by_word)] = True
-    words = np.ndarray((len(checkpoint) - 1,), "<u2", checkpoint, strides=(1,))
+    words: Array = np.ndarray((len(checkpoint) - 1,), "<u2", checkpoint, strides=(1,))
     return [
         (start, start + len(values), sought[values])
         for start in np.flatnonzero(is_first[words]).tolist()

@@ -1,7 +1,6 @@
 """PyTorch under a CUDA graph: compiled by Inductor, or calling cuDNN's fused convolutions."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 # Cells compile side by side, so each keeps to one core. Inductor reads these when it is imported.
@@ -16,8 +15,6 @@ from bench.seeded import Arrays
 
 _DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _WARM_UP_CALLS = 3
-
-Tensors = dict[str, torch.Tensor]
 
 
 class Eager(Runner):
@@ -38,10 +35,10 @@ class Eager(Runner):
         self._outputs = self._model(self._inputs)
         self._graph = self._capture() if job.on_gpu else None
 
-    def _module(self, network: Network) -> TorchNetwork:
+    def _module(self, network: Network) -> Any:
         return TorchNetwork(network, _DTYPES[self.job.precision]).to(self.job.device)
 
-    def _prepare(self, network: Network) -> Callable[[Tensors], Tensors]:
+    def _prepare(self, network: Network) -> Any:
         if self.job.on_gpu:
             fuse_for_cudnn(network)
         return self._module(network)
@@ -80,5 +77,5 @@ class Eager(Runner):
 
 
 class Compiled(Eager):
-    def _prepare(self, network: Network) -> Callable[[Tensors], Tensors]:
+    def _prepare(self, network: Network) -> Any:
         return torch.compile(self._module(network), dynamic=False)

@@ -31,7 +31,7 @@ def _padded(x: Tensor, padding: list[list[int]], value: float = 0.0) -> tuple[Te
     return functional.pad(x, (0, 0, left, right, top, bottom), value=value).permute(0, 3, 1, 2), [0, 0]
 
 
-class _Layer(nn.Module):
+class _Layer(nn.Module):  # type: ignore[misc]
     """One step. The method named after its op computes it."""
 
     kernel: Tensor
@@ -137,7 +137,7 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-class _Lstm(nn.Module):
+class _Lstm(nn.Module):  # type: ignore[misc]
     def __init__(self, network: Network, step: Step) -> None:
         super().__init__()
         weights = {role: torch.tensor(values) for role, values in network.weights_of(step).items()}
@@ -157,7 +157,7 @@ class _Lstm(nn.Module):
         return states if self.sequences else states[:, -1]
 
 
-class TorchNetwork(nn.Module):
+class TorchNetwork(nn.Module):  # type: ignore[misc]
     """Takes and returns float32, as the SavedModel does, and computes in `dtype`."""
 
     def __init__(self, network: Network, dtype: torch.dtype) -> None:
