@@ -6,8 +6,8 @@
 
 #include "base/text.h"
 #include "cpu/chain.h"
+#include "cpu/legalize.h"
 #include "cpu/pages.h"
-#include "cpu/widen.h"
 
 namespace tfkiln::cpu {
 namespace {
@@ -23,13 +23,12 @@ plan::KernelProfile describe(const ir::Graph& graph, std::span<const passes::Gro
       *std::ranges::max_element(groups, {}, [&](const passes::Group& group) { return group.flops(graph); });
   plan::KernelProfile profile{.origin = graph[main.anchor >= 0 ? main.anchor : main.output].origin,
                               .kernel = std::move(kernel)};
-  const auto bytes = [&](ir::NodeId buffer) {
-    return static_cast<double>(graph[buffer].type.size() * size_of(graph[buffer].type.dtype));
-  };
   for (const passes::Group& group : groups) {
+    const ir::Type& output = graph[group.output].type;
+    // An image inside a chain is neither written nor read.
+    const double unmoved = &group == &groups.back() ? 0 : 2.0 * output.size() * size_of(output.dtype);
     profile.flops += group.flops(graph);
-    profile.bytes += &group == &groups.back() ? bytes(group.output) : -bytes(group.output);
-    for (const ir::NodeId buffer : group.reads()) profile.bytes += bytes(buffer);
+    profile.bytes += group.bytes(graph) - unmoved;
   }
   return profile;
 }
@@ -159,8 +158,8 @@ class CpuBackend final : public plan::Backend {
   std::string name() const override { return text("cpu ({} thread{})", threads_, threads_ == 1 ? "" : "s"); }
 
   std::unique_ptr<plan::Executable> compile(ir::Graph graph) override {
-    return std::make_unique<CpuExecutable>(passes::fuse(widen_arithmetic(std::move(graph))), threads_,
-                                           weights_, progress_);
+    return std::make_unique<CpuExecutable>(passes::fuse(legalize(std::move(graph))), threads_, weights_,
+                                           progress_);
   }
 
  private:

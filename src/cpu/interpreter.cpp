@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "cpu/scalar_loops.h"
+#include "cpu/simd/routines.h"
 
 namespace tfkiln::cpu {
 namespace {
@@ -90,6 +91,7 @@ Interpreter::Interpreter(Planner& planner, const passes::Program& program, Index
   for (const passes::Instruction& instruction : program) {
     steps.push_back(translate(planner, program, instruction, steps));
   }
+  merge_multiply_adds();
   assign_memory(capacity);
 }
 
@@ -139,6 +141,24 @@ int Interpreter::add(Step step, DType dtype) {
 
 int Interpreter::add_cast(int step, DType from, DType to) {
   return from == to ? step : add({.arguments = {step}, .map = cast_loop(from, to)}, to);
+}
+
+void Interpreter::merge_multiply_adds() {
+  std::vector<int> readers(steps_.size());
+  for (const Step& step : steps_) {
+    for (const int argument : step.arguments) ++readers[argument];
+  }
+  const MapLoop add = map_loop(ir::ScalarOp::add, DType::float32);
+  const MapLoop multiply = map_loop(ir::ScalarOp::mul, DType::float32);
+  for (Step& step : steps_) {
+    for (std::size_t side = 0; side < 2 && step.map == add; ++side) {
+      Step& product = steps_[step.arguments[side]];
+      if (product.map != multiply || readers[step.arguments[side]] != 1) continue;
+      step.map = simd::multiply_add();
+      step.arguments = {product.arguments[0], product.arguments[1], step.arguments[1 - side]};
+      product = {.kind = Kind::constant};
+    }
+  }
 }
 
 void Interpreter::assign_memory(Index capacity) {

@@ -58,6 +58,7 @@ class Interpreter {
                 const std::vector<int>& steps);
   int add(Step step, DType dtype);
   int add_cast(int step, DType from, DType to);
+  void merge_multiply_adds();
   void assign_memory(Index capacity);
   /// Runs the first `count` steps, and returns where their Spans are.
   Span* run(std::size_t count, const Frame& frame, std::byte* scratch, const Block& block,

@@ -170,7 +170,7 @@ class Passes {
 
 /// How many neighbouring rows are best reduced side by side: those that are neighbours in memory too, or all
 /// if rows are too short to fill a vector.
-Index choose_lanes(const passes::Group& group) {
+Index choose_lanes(const passes::Group& group, bool once) {
   constexpr Index min_vector = 8;
   for (const passes::Instruction& instruction : group.program) {
     const View& view = instruction.view;
@@ -178,7 +178,7 @@ Index choose_lanes(const passes::Group& group) {
     const auto axis = std::ranges::find(view.strides, 1) - view.strides.begin();
     const Index indices = element_count(std::span(view.extents).subspan(axis));
     const Index lanes = indices / group.columns;
-    if (indices % group.columns == 0 && lanes >= min_vector) return lanes;
+    if (once && indices % group.columns == 0 && lanes >= min_vector) return lanes;
   }
   return group.columns < min_vector && group.rows >= min_vector ? group.rows : 1;
 }
@@ -197,11 +197,11 @@ std::optional<passes::Program> reordered(passes::Program program, const View& re
 }  // namespace
 
 Kernel rows_kernel(Planner& planner, const passes::Group& group) {
-  if (const Index lanes = stores_once_a_row(planner, group) ? choose_lanes(group) : 1; lanes > 1) {
+  if (const Index lanes = choose_lanes(group, stores_once_a_row(planner, group)); lanes > 1) {
     const Index outer = group.rows / lanes;
     const View reorder = passes::transposed_view({outer, lanes, group.columns}, {0, 2, 1});
     if (const std::optional<passes::Program> program = reordered(group.program, reorder)) {
-      const View output{reorder.extents, {lanes, 0, 1}};
+      const View output = stores_once_a_row(planner, group) ? View{reorder.extents, {lanes, 0, 1}} : reorder;
       return {text("columns {}x{}x{}", outer, group.columns, lanes),
               Passes(planner, group, *program, output, lanes)};
     }

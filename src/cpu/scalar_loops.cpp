@@ -15,54 +15,103 @@ const T* row_of(const Span& span, Index row) {
   return static_cast<const T*>(span.data) + row * span.pitch;
 }
 
+/// Elements that a loop takes at a time.
+constexpr Index chunk = 128;
+
+/// One row of a Span as contiguous chunks, so that the compiler can vectorise a single form of each loop.
+template <class T>
+class Chunks {
+ public:
+  [[gnu::noinline]] Chunks(const Span& span, Index row, Index columns)
+      : data_(row_of<T>(span, row)), step_(span.step) {
+    if (step_ != 0) return;
+    const T value = *data_;
+    const Index count = std::min(columns, chunk);
+#pragma omp simd
+    for (Index i = 0; i < count; ++i) spread_[i] = value;
+    data_ = spread_.data();
+  }
+
+  const T* at(Index column) const { return data_ + column * step_; }
+
+ private:
+  const T* data_;
+  Index step_;
+  std::array<T, chunk> spread_;
+};
+
+template <class Result, class Function, class... T>
+[[gnu::always_inline]] inline void map_chunk(Result* out, Index count, Function function, const T*... in) {
+#pragma omp simd
+  for (Index i = 0; i < count; ++i) out[i] = function(in[i]...);
+}
+
+template <class Result, class Function, class... T>
+[[gnu::always_inline]] inline void map_row(const Target& target, Index row, Function function,
+                                           const Chunks<T>&... in) {
+  Result* out = static_cast<Result*>(target.data) + row * target.pitch;
+  for (Index column = 0; column < target.columns; column += chunk) {
+    map_chunk(out + column, std::min(chunk, target.columns - column), function, in.at(column)...);
+  }
+}
+
+/// GCC vectorises bytes, but not bools.
+template <class T>
+using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
+
 template <class Op, int arity, class T>
 void map_rows(const Span* arguments, const Target& target) {
-  using Result = decltype(Op::apply(T{}, T{}));
-  const Span left = arguments[0];
-  const Span right = arguments[arity - 1];
-  const Index columns = target.columns;
+  using Result = Stored<decltype(Op::apply(T{}, T{}))>;
   for (Index row = 0; row < target.rows; ++row) {
-    Result* out = static_cast<Result*>(target.data) + row * target.pitch;
-    const T* a = row_of<T>(left, row);
-    const T* b = row_of<T>(right, row);
-    for (Index i = 0; i < columns; ++i) out[i] = Op::apply(a[i * left.step], b[i * right.step]);
+    const Chunks<Stored<T>> left(arguments[0], row, target.columns);
+    if constexpr (arity == 1) {
+      map_row<Result>(target, row, [](T a) { return Op::apply(a, a); }, left);
+    } else {
+      map_row<Result>(
+          target, row, [](T a, T b) { return Op::apply(a, b); }, left,
+          Chunks<Stored<T>>(arguments[1], row, target.columns));
+    }
   }
 }
 
 template <class Op, class T>
 void reduce_rows(const Span& values, const Target& target) {
+  constexpr Index width = 32 / sizeof(T);
+  const auto combine = [](T a, T b) { return Op::apply(a, b); };
   for (Index row = 0; row < target.rows; ++row) {
-    const T* x = row_of<T>(values, row);
+    const auto* x = row_of<Stored<T>>(values, row);
     T total = x[0];
-    for (Index i = 1; i < target.columns; ++i) total = Op::apply(total, x[i * values.step]);
+    Index column = 1;
+    if (values.step == 1 && target.columns > 2 * width) {
+      std::array<Stored<T>, width> partial;
+      std::copy_n(x + column, width, partial.begin());
+      for (column += width; column + width <= target.columns; column += width) {
+        map_chunk(partial.data(), width, combine, partial.data(), x + column);
+      }
+      for (const T value : partial) total = combine(total, value);
+    }
+    for (; column < target.columns; ++column) total = combine(total, x[column * values.step]);
     static_cast<T*>(target.data)[row] = total;
   }
 }
 
 template <class T>
 void select_rows(const Span* arguments, const Target& target) {
-  const std::array steps{arguments[0].step, arguments[1].step, arguments[2].step};
-  const Index columns = target.columns;
+  const auto choose = [](std::uint8_t condition, T a, T b) {
+    return static_cast<T>(b ^ ((a ^ b) & -static_cast<T>(condition)));
+  };
   for (Index row = 0; row < target.rows; ++row) {
-    T* out = static_cast<T*>(target.data) + row * target.pitch;
-    const bool* condition = row_of<bool>(arguments[0], row);
-    const T* a = row_of<T>(arguments[1], row);
-    const T* b = row_of<T>(arguments[2], row);
-    for (Index i = 0; i < columns; ++i) {
-      const auto mask = static_cast<T>(-static_cast<Index>(condition[i * steps[0]]));
-      out[i] = (a[i * steps[1]] & mask) | (b[i * steps[2]] & ~mask);
-    }
+    map_row<T>(target, row, choose, Chunks<std::uint8_t>(arguments[0], row, target.columns),
+               Chunks<T>(arguments[1], row, target.columns), Chunks<T>(arguments[2], row, target.columns));
   }
 }
 
 template <class From, class To>
 void cast_rows(const Span* arguments, const Target& target) {
-  const Index step = arguments[0].step;
-  const Index columns = target.columns;
   for (Index row = 0; row < target.rows; ++row) {
-    To* out = static_cast<To*>(target.data) + row * target.pitch;
-    const From* x = row_of<From>(arguments[0], row);
-    for (Index i = 0; i < columns; ++i) out[i] = ir::scalar::convert<To>(x[i * step]);
+    map_row<Stored<To>>(
+        target, row, [](From x) { return ir::scalar::convert<To>(x); },
+        Chunks<Stored<From>>(arguments[0], row, target.columns));
   }
 }
 

@@ -27,10 +27,23 @@ auto visit_arithmetic(DType dtype, const Visitor& visitor) {
 /// Rows in tasks of a few thousand elements.
 Tiling row_tasks(Index rows, Index columns) { return {rows, 1, ceil_div(4096, columns), 1}; }
 
+template <class T>
+void add_to(void* sums, const void* terms, Index count) {
+  for (Index i = 0; i < count; ++i) {
+    static_cast<T*>(sums)[i] =
+        ir::scalar::add_op::apply(static_cast<T*>(sums)[i], static_cast<const T*>(terms)[i]);
+  }
+}
+
 Run scatter(Planner& planner, const passes::Group& group, const ir::Node& node) {
   const ir::ScalarOp op = node.as<ir::Scatter>()->combine;
   const DType dtype = node.type.dtype;
   const MapLoop combine = op == ir::ScalarOp::select ? nullptr : map_loop(op, dtype);
+  constexpr Index min_vector = 8;
+  const auto add_short = op == ir::ScalarOp::add && node.type.shape[1] < min_vector
+                             ? visit_arithmetic(
+                                   dtype, []<class T>(std::type_identity<T>) { return add_to<T>; })
+                             : nullptr;
   const bool is_int32 = planner.node(group.operands[1].buffer).type.dtype == DType::int32;
   return [=, rows = node.type.shape[0], inner = node.type.shape[1], count = group.operands[1].view.size(),
           row_bytes = node.type.shape[1] * size_of(dtype), base = planner.use(group.operands[0].buffer),
@@ -41,11 +54,13 @@ Run scatter(Planner& planner, const passes::Group& group, const ir::Node& node) 
       const Index row = is_int32 ? frame.get<std::int32_t>(index)[i] : frame.get<Index>(index)[i];
       if (row < 0 || row >= rows) continue;
       std::byte* to = frame.get(output) + row * row_bytes;
-      const std::array arguments{Span{to, 0, 1}, Span{frame.get(updates) + i * row_bytes, 0, 1}};
-      if (combine == nullptr) {
-        std::memcpy(to, arguments[1].data, row_bytes);
+      const std::byte* from = frame.get(updates) + i * row_bytes;
+      if (add_short != nullptr) {
+        add_short(to, from, inner);
+      } else if (combine == nullptr) {
+        std::memcpy(to, from, row_bytes);
       } else {
-        combine(arguments.data(), {to, 0, 1, inner});
+        combine(std::array{Span{to, 0, 1}, Span{from, 0, 1}}.data(), {to, 0, 1, inner});
       }
     }
   };

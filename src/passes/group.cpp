@@ -1,7 +1,7 @@
 #include "passes/group.h"
 
 #include <algorithm>
-#include <array>
+#include <map>
 
 #include "base/text.h"
 #include "ir/evaluate.h"
@@ -74,19 +74,25 @@ std::string group_text(const ir::Graph& graph, const Group& group) {
               group.program.empty() ? "" : ": " + program_text(group.program));
 }
 
+template <class Visit>
+void for_each_read(const Group& group, const Visit& visit) {
+  const auto scan = [&](const auto& readers) {
+    for (const auto& reader : readers) {
+      if (reader.buffer >= 0) visit(reader.buffer, reader.view);
+    }
+  };
+  scan(group.operands);
+  for (const Program& source : group.sources) scan(source);
+  scan(group.program);
+}
+
 }  // namespace
 
 std::vector<ir::NodeId> Group::reads() const {
   std::vector<ir::NodeId> buffers;
-  const auto add = [&](const auto& readers) {
-    for (const auto& reader : readers) {
-      if (reader.buffer >= 0 && std::ranges::count(buffers, reader.buffer) == 0)
-        buffers.push_back(reader.buffer);
-    }
-  };
-  add(operands);
-  for (const Program& source : sources) add(source);
-  add(program);
+  for_each_read(*this, [&](ir::NodeId buffer, const View& /*view*/) {
+    if (std::ranges::count(buffers, buffer) == 0) buffers.push_back(buffer);
+  });
   return buffers;
 }
 
@@ -99,6 +105,17 @@ double Group::flops(const ir::Graph& graph) const {
   if (node.is<ir::Conv>()) return 2 * results * element_count(shape(1)) / shape(1).back();
   if (node.is<ir::Attention>()) return 2 * (results + element_count(shape(0))) * shape(1)[1];
   return results * element_count(node.as<ir::Pool>()->window.size);
+}
+
+double Group::bytes(const ir::Graph& graph) const {
+  std::map<ir::NodeId, std::int64_t> elements{{output, graph[output].type.size()}};
+  for_each_read(*this, [&](ir::NodeId buffer, const View& view) { elements[buffer] += view.size(); });
+  double total = 0;
+  for (const auto& [buffer, count] : elements) {
+    const ir::Type& type = graph[buffer].type;
+    total += static_cast<double>(std::min(count, type.size()) * size_of(type.dtype));
+  }
+  return total;
 }
 
 std::string to_text(const FusedGraph& fused) {

@@ -79,6 +79,8 @@ struct Group {
   std::vector<ir::NodeId> reads() const;
   /// The arithmetic of a `compute` group's anchor; zero for the other kinds.
   double flops(const ir::Graph& graph) const;
+  /// The least memory traffic: the output, and what is read of each buffer.
+  double bytes(const ir::Graph& graph) const;
 };
 
 /// Each non-empty graph output is the `output` of a group, and no node is listed twice among the outputs.

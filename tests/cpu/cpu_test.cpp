@@ -5,7 +5,7 @@
 
 #include "cpu/backend.h"
 #include "cpu/chain.h"
-#include "cpu/widen.h"
+#include "cpu/legalize.h"
 #include "ir/scalar_math.h"
 #include "ir/text.h"
 #include "passes/simplify.h"
@@ -23,7 +23,7 @@ std::vector<Tensor> run_on_cpu(const ir::Graph& graph, const std::vector<Tensor>
 }
 
 std::vector<std::string> kernel_names(const ir::Graph& graph) {
-  const passes::FusedGraph fused = passes::fuse(cpu::widen_arithmetic(graph));
+  const passes::FusedGraph fused = passes::fuse(cpu::legalize(graph));
   cpu::WeightCache weights;
   cpu::Planner planner(fused.graph, 1, weights);
   std::vector<std::string> names;
@@ -181,6 +181,8 @@ TEST_P(Kernels, Convolutions) {
        "size=3,3 stride=2,2 low=1,1 high=1,1 groups=24");
   conv("depthwise 2x2", "1,9,9,27", "2,2,1,27", "1,8,8,27", "size=2,2 groups=27");
   conv("conv 7x7", "2,30,30,3", "7,7,3,24", "2,15,15,24", "size=7,7 stride=2,2 low=3,3 high=3,3");
+  conv("conv 5x11", "2,40,99,8", "5,5,8,2", "2,40,49,2", "size=5,5 stride=1,2 low=2,1 high=2,2");
+  conv("depthwise strips", "1,6,8,8", "3,3,1,24", "1,4,6,24", "size=3,3 groups=8");
   conv("conv 1x1", "1,9,9,40", "1,1,40,300", "1,5,5,300", "size=1,1 stride=2,2");
   conv("depthwise", "2,17,9,43", "5,5,1,43", "2,17,9,43", "size=5,5 low=2,2 high=2,2 groups=43");
   conv("oneDNN", "2,12,12,32", "3,3,8,64", "2,8,8,64", "size=3,3 dilation=2,2 groups=4");
@@ -217,8 +219,8 @@ TEST_P(Kernels, Reductions) {
     reduce("rows", "70,333", "70,1", "1", once);
     reduce("long rows", "3,20001", "3,1", "1", once);
     reduce("columns", "2,90,600", "2,1,600", "1", once);
+    reduce("columns", "3000,3", "3000,1", "1", once);
   }
-  reduce("columns", "3000,3", "3000,1", "1", true);
 }
 
 TEST_P(Kernels, Attention) {
@@ -331,6 +333,19 @@ TEST(Backend, ProfilesEachKernel) {
   EXPECT_EQ(rows[0].flops, 2 * 4 * 2 * 8);
   EXPECT_EQ(rows[0].bytes, 4 * (32 + 16 + 8));
   EXPECT_TRUE(is_close(output, ir::evaluate(graph, {&input, 1})[0]));
+}
+
+TEST(Backend, PacksEqualWeightsOnceForAllItsPlans) {
+  cpu::WeightCache cache;
+  int packings = 0;
+  const auto pack = [&](const char* weights) {
+    const ir::Graph graph = ir::parse(text("%w = constant float32[2] {{{}}}\nreturn %w", weights));
+    return cpu::Planner(graph, 1, cache).packed(0, "plain", 8, [&](void* /*memory*/) { ++packings; });
+  };
+  const cpu::Packed first = pack("1,2");
+  EXPECT_EQ(pack("1,2"), first);
+  EXPECT_NE(pack("1,3"), first);
+  EXPECT_EQ(packings, 2);
 }
 
 TEST(Backend, NamesAndChecksItsThreads) {

@@ -88,6 +88,19 @@ void binary(const Span* arguments, const Target& target) {
   }
 }
 
+void multiply_then_add(const Span* arguments, const Target& target) {
+  std::array<Spread, 3> spread;
+  for (Index row = 0; row < target.rows; ++row) {
+    const Row a(arguments[0], row, spread[0]);
+    const Row b(arguments[1], row, spread[1]);
+    const Row c(arguments[2], row, spread[2]);
+    float* out = static_cast<float*>(target.data) + row * target.pitch;
+    fill_row(out, target.columns, [&](Index column, Index count) TFKILN_INLINE_LAMBDA {
+      return hn::Add(hn::Mul(a.at(column, count), b.at(column, count)), c.at(column, count));
+    });
+  }
+}
+
 using Bytes = hn::Rebind<std::uint8_t, Floats>;
 using Mask = hn::Mask<Floats>;
 
@@ -176,10 +189,25 @@ HWY_INLINE Vector log1p(Vector x) { return hn::Log1p(floats, x); }
 HWY_INLINE Vector expm1(Vector x) { return hn::Expm1(floats, x); }
 HWY_INLINE Vector sin(Vector x) { return hn::Sin(floats, x); }
 HWY_INLINE Vector cos(Vector x) { return hn::Cos(floats, x); }
+HWY_INLINE Vector atan(Vector x) { return hn::Atan(floats, x); }
+HWY_INLINE Vector sinh(Vector x) { return hn::Sinh(floats, x); }
 HWY_INLINE Vector add(Vector a, Vector b) { return hn::Add(a, b); }
 HWY_INLINE Vector sub(Vector a, Vector b) { return hn::Sub(a, b); }
 HWY_INLINE Vector mul(Vector a, Vector b) { return hn::Mul(a, b); }
 HWY_INLINE Vector div(Vector a, Vector b) { return hn::Div(a, b); }
+HWY_INLINE Vector atan2(Vector y, Vector x) {
+  const Vector slope = hn::Div(y, x);
+  const Vector size = hn::Abs(slope);
+  if (hn::AllTrue(floats, hn::And(hn::Ge(size, splat(1e-30F)), hn::Le(size, splat(1e30F))))) {
+    return hn::Add(atan(slope), hn::IfThenElseZero(hn::Lt(x, splat(0)), hn::CopySign(splat(3.14159265F), y)));
+  }
+  Spread rises;
+  Spread runs;
+  store(y, rises.data());
+  store(x, runs.data());
+  for (Index lane = 0; lane < lanes; ++lane) rises[lane] = ::atan2f(rises[lane], runs[lane]);
+  return load(rises.data());
+}
 HWY_INLINE Mask equal(Vector a, Vector b) { return hn::Eq(a, b); }
 HWY_INLINE Mask not_equal(Vector a, Vector b) { return hn::Not(hn::Eq(a, b)); }
 HWY_INLINE Mask less(Vector a, Vector b) { return hn::Lt(a, b); }
@@ -192,6 +220,10 @@ HWY_INLINE auto convert(hn::Vec<hn::Rebind<From, Floats>> x) {
   const hn::Rebind<To, Floats> to;
   if constexpr (std::is_same_v<From, std::uint8_t>) {
     return hn::ConvertTo(to, hn::PromoteTo(ints, x));
+  } else if constexpr (std::is_same_v<To, std::uint8_t>) {
+    return hn::DemoteTo(to, convert<float, std::int32_t>(x));
+  } else if constexpr (std::is_same_v<To, std::int32_t>) {
+    return hn::ConvertTo(to, hn::IfThenZeroElse(hn::IsNaN(x), x));
   } else if constexpr (sizeof(From) < sizeof(To)) {
     return hn::PromoteTo(to, x);
   } else if constexpr (sizeof(From) > sizeof(To)) {
@@ -235,6 +267,9 @@ MapLoop find_map(ir::ScalarOp op) {
     case Op::log1p: return unary<within<log1p, ::log1pf, 0.0F, 1e38F>>;
     case Op::sin: return unary<within<sin, ::sinf, -1000.0F, 1000.0F>>;
     case Op::cos: return unary<within<cos, ::cosf, -1000.0F, 1000.0F>>;
+    case Op::atan: return unary<within<atan, ::atanf, -1e30F, 1e30F>>;
+    case Op::sinh: return unary<within<sinh, ::sinhf, -80.0F, 80.0F>>;
+    case Op::atan2: return binary<atan2>;
     case Op::tanh: return unary<tanh>;
     case Op::erf: return unary<erf>;
     case Op::sigmoid: return unary<sigmoid>;
@@ -256,6 +291,8 @@ MapLoop find_map(ir::ScalarOp op) {
   // clang-format on
 }
 
+MapLoop find_multiply_add() { return multiply_then_add; }
+
 ReduceLoop find_reduce(ir::ScalarOp op) {
   if (op == ir::ScalarOp::add) return reduce<add, 0.0F>;
   if (op == ir::ScalarOp::max) return reduce<maximum, -infinity>;
@@ -267,6 +304,8 @@ MapLoop find_cast(DType from, DType to) {
   constexpr bool has_halves = HWY_TARGET <= HWY_AVX2;
   if (has_halves && from == DType::float32 && to == DType::float16) return cast_rows<float, hwy::float16_t>;
   if (from == to) return size_of(to) == sizeof(float) ? unary<same> : nullptr;
+  if (from == DType::float32 && to == DType::int32) return cast_rows<float, std::int32_t>;
+  if (from == DType::float32 && to == DType::uint8) return cast_rows<float, std::uint8_t>;
   if (to != DType::float32) return nullptr;
   if (has_halves && from == DType::float16) return cast_rows<hwy::float16_t, float>;
   if (from == DType::uint8 || from == DType::boolean) return cast_rows<std::uint8_t, float>;
@@ -295,11 +334,13 @@ HWY_AFTER_NAMESPACE();
 namespace tfkiln::cpu::simd {
 
 HWY_EXPORT(find_map);
+HWY_EXPORT(find_multiply_add);
 HWY_EXPORT(find_reduce);
 HWY_EXPORT(find_cast);
 HWY_EXPORT(exponentiate_row);
 
 MapLoop float_map(ir::ScalarOp op) { return HWY_DYNAMIC_DISPATCH(find_map)(op); }
+MapLoop multiply_add() { return HWY_DYNAMIC_DISPATCH(find_multiply_add)(); }
 ReduceLoop float_reduce(ir::ScalarOp op) { return HWY_DYNAMIC_DISPATCH(find_reduce)(op); }
 MapLoop cast(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(find_cast)(from, to); }
 

@@ -16,6 +16,9 @@ MapLoop float_map(ir::ScalarOp op);
 ReduceLoop float_reduce(ir::ScalarOp op);
 MapLoop cast(DType from, DType to);
 
+/// a * b + c, rounded after each step as the two ops are.
+MapLoop multiply_add();
+
 /// Replaces a row by exp(x - max x), where x = row * scale + bias, and returns its sum. The bias's pitch is
 /// not used.
 float softmax_terms(float* row, Index count, float scale, const Span& bias);
