@@ -27,6 +27,7 @@ struct Band {
   /// From the operand "k", if the op has one.
   Band(const Context& c, int position) : builder(&c.builder()) {
     if (position < c.count()) {
+      if (c[position].dtype() != DType::int32) c.reject(position, "must be int32");
       const Axes k = c.known_integers(position);
       if (k.empty() || k.size() > 2 || k.front() > k.back())
         c.reject(position, "must be one diagonal, or two in ascending order");
@@ -93,7 +94,10 @@ void matrix_diag(Context& c) {
   std::int64_t rows = c.count() > 1 ? c.known_integer(2) : -1;
   std::int64_t columns = c.count() > 1 ? c.known_integer(3) : -1;
   if (rows == -1 && columns == -1) rows = columns = std::max(least_rows, least_columns);
-  band.fit(rows == -1 ? least_rows : rows, columns == -1 ? least_columns : columns);
+  band.rows = rows == -1 ? least_rows : rows;
+  band.columns = columns == -1 ? least_columns : columns;
+  require(band.rows >= least_rows && band.columns >= least_columns,
+          "the matrix is too small for its diagonals");
   c.give(band.unpack(c[0], padding_value(c)));
 }
 

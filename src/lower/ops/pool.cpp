@@ -84,11 +84,24 @@ ir::Window patch_window(const Context& c, Value x, Axes size) {
                      spatial_entries(c, c.integers("rates"), count, "rates"));
 }
 
+/// Where the windows do not reach the end of an axis, TensorFlow's patches of a volume start half way into
+/// what is left over.
+Value centred(Value x, const ir::Window& window) {
+  for (int axis = 0; axis < x.rank() - 2; ++axis) {
+    const std::int64_t extent = x.extent(axis + 1);
+    const std::int64_t covered =
+        (window_count(window, axis, extent) - 1) * window.stride[axis] + window.size[axis];
+    if (extent > 0 && covered < extent) x = pad_or_crop(x, axis + 1, (covered - extent) / 2, 0);
+  }
+  return x;
+}
+
 template <int Rank>
 void extract_patches(Context& c) {
-  const Value x = c.ranked(0, Rank);
-  const Value all =
-      patches(x, patch_window(c, x, spatial_entries(c, c.integers("ksizes"), Rank - 2, "ksizes")), 0);
+  Value x = c.ranked(0, Rank);
+  const ir::Window window = patch_window(c, x, spatial_entries(c, c.integers("ksizes"), Rank - 2, "ksizes"));
+  if (Rank == 5 && c.string("padding") == "SAME") x = centred(x, window);
+  const Value all = patches(x, window, 0);
   c.give(reshape(all, joined({extents(all, 0, Rank - 1), {element_count(extents(all, Rank - 1))}})));
 }
 

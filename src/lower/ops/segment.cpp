@@ -48,7 +48,7 @@ Value sorted_ids(const Context& c, int position) {
 }
 
 std::int64_t count_of_sorted(const Context& c, Value ids) {
-  return ids.size() == 0 ? 0 : known_scalar(c, element_at(ids, 0, ids.size() - 1)) + 1;
+  return ids.size() == 0 ? 0 : known_scalar(c, element_at(ids, 0, ids.size() - 1) + 1);
 }
 
 template <Statistic Kind>

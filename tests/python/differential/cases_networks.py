@@ -27,7 +27,8 @@ def channels_first(case, images=(0,), sizes=None):
 
 def window(draw, spatial, *, explicit=False, dilated=True):
     attributes = {
-        "strides": [1, *draw.shape(spatial, 1, 3), 1],
+        # In 3-D, TensorFlow's kernels disagree among themselves where a stride exceeds the window by two.
+        "strides": [1, *draw.shape(spatial, 1, 3 if spatial == 2 else 2), 1],
         "padding": draw.choice(("SAME", "VALID", "EXPLICIT")[: 2 + explicit]),
     }
     if dilated:
@@ -157,6 +158,13 @@ def pools(draw):
         yield Case("Dilation2D", x, draw([*ksize[1:3], 2], dtype), **sliding)
     yield Case(
         "ExtractVolumePatches", image(draw, 3, 2), ksizes=[1, 2, 3, 1, 1], **window(draw, 3, dilated=False)
+    )
+    yield Case(
+        "ExtractVolumePatches",
+        draw([1, 6, 7, 8, 1]),
+        ksizes=[1, 1, 2, 1, 1],
+        strides=[1, 3, 7, 4, 1],
+        padding="SAME",
     )
     yield Case("AvgPool", image(draw, 2, 2, "float16"), ksize=[1, 3, 3, 1], strides=[1] * 4, padding="SAME")
     yield Case("MaxPool", image(draw, 2, 6), ksize=[1, 1, 1, 3], strides=[1, 1, 1, 3], padding="VALID")
