@@ -71,6 +71,13 @@ class Matcher {
         .merged();
   }
 
+  /// Whether the Dot gives one matrix of queries by keys for each group, or its transpose.
+  bool has_layout(const Seen& dot, bool transposed) const {
+    const Shape& shape = graph_[dot.id].type.shape;
+    return dot.view == matrix_view(transposed) && shape.end()[transposed ? -1 : -2] == queries_ &&
+           shape.end()[transposed ? -2 : -1] == keys_;
+  }
+
   std::optional<Seen> operand(const Seen& of, int position) const {
     const ir::Node& node = graph_[of.id];
     const NodeId id = node.operands[position];
@@ -159,8 +166,7 @@ class Matcher {
       return std::nullopt;
     if (node.is<ir::Dot>()) {
       scores.dot = at;
-      return at.view == matrix_view(false) || at.view == matrix_view(true) ? std::optional(scores)
-                                                                           : std::nullopt;
+      return has_layout(at, false) || has_layout(at, true) ? std::optional(scores) : std::nullopt;
     }
     const bool is_layout = node.is<ir::Reshape>() || node.is<ir::Transpose>();
     for (int side = 0; side < std::ssize(node.operands) && (is_layout || node.is<ir::Map>()); ++side) {
@@ -250,7 +256,7 @@ class Matcher {
                           : ir::select(part, factor, 0);
       bias = !bias ? part : term.masks ? ir::minimum(bias, part) : bias + part;
     }
-    const bool is_transposed = scores.dot.view != matrix_view(false);
+    const bool is_transposed = !has_layout(scores.dot, false);
     const Value left = head_matrices(scores.dot.id, 0, shape);
     const Value right = swap_last_axes(head_matrices(scores.dot.id, 1, shape));
     const Value values = head_matrices(mix_, 1 - side_, shape);

@@ -184,6 +184,8 @@ TEST_F(Simplify, LeavesWhatOnlyResemblesAttention) {
   const auto is_recognized = [&](const std::function<Value(Value)>& weigh) {
     return find_attention(checked(graph(attend(x, weigh)))) != nullptr;
   };
+  const Value regrouped = ir::reshape(softmax(ir::dot(input({1, 6, 1, 4}), input({1, 6, 4, 2}))), {6, 2});
+  EXPECT_EQ(find_attention(checked(graph(ir::dot(regrouped, input({2, 3}))))), nullptr);
   EXPECT_FALSE(is_recognized([&](Value s) { return softmax(s, 2); }));
   EXPECT_FALSE(is_recognized([&](Value s) { return softmax(s) * ir::cast(mask, DType::float32); }));
   EXPECT_FALSE(is_recognized([&](Value s) { return softmax(ir::select(mask, s, -1)); }));
