@@ -37,6 +37,17 @@ struct Scores {
 Value swap_last_axes(Value x) { return ir::transpose(x, {0, 1, 3, 2}); }
 Value swap_middle_axes(Value x) { return ir::transpose(x, {0, 2, 1, 3}); }
 
+bool holds_everywhere(Value condition) {
+  if (!condition.is_known()) return false;
+  const Tensor values = condition.tensor();
+  return std::ranges::count(values.values<bool>(), false) == 0;
+}
+
+/// Whether a constant bias gives no weight to just what a constant mask of ones and zeros removes.
+bool is_constant_penalty(Value bias, Value mask) {
+  return bias && holds_everywhere(ir::select(bias <= least_masking, ir::equal(mask, 0), ir::equal(mask, 1)));
+}
+
 class Matcher {
  public:
   /// The weights are operand `side` of the Dot `mix`, and the values the other.
@@ -60,8 +71,7 @@ class Matcher {
     }
     const std::optional<Seen> logits = weights ? softmax_input(*weights) : std::nullopt;
     const std::optional<Scores> scores = logits ? find_scores(*logits, {}, 2, 8) : std::nullopt;
-    if (!scores || (mask && !is_masked_by(*scores, *mask))) return {};
-    return build(*scores, mask);
+    return scores ? build(*scores, mask) : Value{};
   }
 
  private:
@@ -266,8 +276,9 @@ class Matcher {
                                  static_cast<float>(scores.scale));
     if (mask) {
       const Value kept = in_score_space(*mask, shape);
-      if (!kept) return {};
-      result = result * swap_middle_axes(ir::reduce(kept, Op::max, {3}));
+      if (!kept || !(is_masked_by(scores, *mask) || is_constant_penalty(bias, kept))) return {};
+      const Value has_keys = ir::reduce(kept, Op::max, {3});
+      if (!holds_everywhere(ir::equal(has_keys, 1))) result = result * swap_middle_axes(has_keys);
     }
     result = swap_middle_axes(result);
     return ir::reshape(side_ == 0 ? result : swap_last_axes(result), graph_[mix_].type.shape);

@@ -165,6 +165,9 @@ TEST_F(Simplify, RecognizesAttentionWithEachFormOfMask) {
     EXPECT_EQ(attention->operands.size() > 3 ? simple[attention->operands[3]].type.shape : Shape{}, bias);
     EXPECT_EQ(fuse(simple).groups.size(), groups) << to_text(fuse(simple));
   };
+  const Value positions = x.builder().iota(DType::int32, 5);
+  const Value causal = number(positions <= ir::reshape(positions, {5, 1}));
+  expect_fused({1, 1, 5, 5}, 3, [&](Value s) { return softmax(s + (1 - causal) * -1e9) * causal; });
   expect_fused({}, 3, [&](Value s) { return softmax(s / 2); });
   expect_fused({1, 3, 5, 5}, 3, [&](Value s) { return softmax((s + weights({3, 5, 5})) * 0.5); });
   expect_fused({2, 1, 1, 5}, 4, [&](Value s) { return softmax(s + (1 - number(keys)) * -50); });
