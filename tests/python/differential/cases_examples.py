@@ -5,16 +5,21 @@ import numpy as np
 from .table import Case, cases
 
 EXAMPLES = [
-    'feature {key: "ids" value {int64_list {value: [1, 9007199254740993, -3, 4]}}}'
-    'feature {key: "age" value {float_list {value: [0.5]}}} feature {key: "tags" value {bytes_list {value: ["a", ""]}}}',
-    'feature {key: "age" value {float_list {value: [7]}}} feature {key: "ids" value {}}'
-    'feature {key: "pair" value {float_list {value: [1, 2]}}} feature {key: "tags" value {bytes_list {}}}',
-    'feature {key: "ids" value {int64_list {value: [5, 6]}}} feature {key: "age" value {float_list {value: [2]}}}',
+    """feature {key: "ids" value {int64_list {value: [1, 9007199254740993, -3, 4]}}}
+       feature {key: "age" value {float_list {value: [0.5]}}}
+       feature {key: "tags" value {bytes_list {value: ["a", ""]}}}""",
+    """feature {key: "age" value {float_list {value: [7]}}}
+       feature {key: "ids" value {}}
+       feature {key: "pair" value {float_list {value: [1, 2]}}}
+       feature {key: "tags" value {bytes_list {}}}""",
+    """feature {key: "ids" value {int64_list {value: [5, 6]}}}
+       feature {key: "age" value {float_list {value: [2]}}}""",
 ]
 LISTS = [
-    'feature_list {key: "steps" value {feature {int64_list {value: [1, 2]}} feature {int64_list {value: [3, 4]}}}}'
-    'feature_list {key: "words" value {feature {bytes_list {value: ["x"]}} feature {} '
-    'feature {bytes_list {value: ["y", "z"]}}}}',
+    """feature_list {key: "steps" value {
+         feature {int64_list {value: [1, 2]}} feature {int64_list {value: [3, 4]}}}}
+       feature_list {key: "words" value {
+         feature {bytes_list {value: ["x"]}} feature {} feature {bytes_list {value: ["y", "z"]}}}}""",
     'feature_list {key: "steps" value {feature {int64_list {value: [5, 6]}}}}',
     "",
 ]

@@ -61,7 +61,7 @@ def edits(draw):
         *range(0x1E00, 0x2000),
         *range(0xFB00, 0xFB18),
     ]
-    words = texts(*map(chr, alphabets), "ΟΔΟΣ ΣΟΣ. Σ ΑΣ'Α", "Straße İstanbul", *BROKEN_UTF8)
+    words = texts(*map(chr, alphabets), "ΟΔΟΣ ΣΟΣ. Σ ΔΣ'Δ", "Straße İstanbul", *BROKEN_UTF8)
     for op in ("StringLower", "StringUpper"):
         yield Case(op, words)
         yield Case(op, words, encoding="utf-8")
