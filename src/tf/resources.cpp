@@ -10,8 +10,9 @@ namespace {
 
 using Names = std::set<std::string, std::less<>>;
 
-/// Variables and tables come from nodes with no inputs.
+/// Variables and tables come from nodes with no inputs, except the table that is given its reserved keys.
 bool may_make_resource(const Node& node) {
+  if (node.op.starts_with("MutableDenseHashTable")) return true;
   return node.inputs.empty() && node.op != "Const" && node.op != "NoOp" && node.op != argument_op;
 }
 

@@ -73,7 +73,9 @@ def test_a_keras_model_matches_tensorflow(package, make, tmp_path):
     if package == "keras":
         model.export(str(tmp_path / "model"), verbose=False)
     else:
-        model.save(tmp_path / "model")
+        # Tracing each layer as well would take several times as long.
+        signature = tf.function(model, input_signature=[model.input.type_spec])
+        model.save(tmp_path / "model", save_traces=False, signatures=signature.get_concrete_function())
     loaded = tf.saved_model.load(str(tmp_path / "model"))
     built = tfkiln.build(tmp_path / "model")
     built.save(tmp_path / "model.kiln")
@@ -132,3 +134,21 @@ def test_only_runs_that_succeed_change_a_table(is_dense, tmp_path):
         engine(x=np.array([b"1", b"new", b"3"]))
     for _ in range(2):
         assert_matches(engine, loaded.signatures["serving_default"], x)
+
+
+def test_a_first_version_table_reads_its_vocabulary_file(tmp_path):
+    v1 = tf.compat.v1
+    (tmp_path / "words.txt").write_text("a\nb\n")
+    with tf.Graph().as_default(), v1.Session() as session:
+        filename = tf.constant(str(tmp_path / "words.txt"))
+        table = tf.raw_ops.HashTable(key_dtype="string", value_dtype="int64")
+        fill = tf.raw_ops.InitializeTableFromTextFile(
+            table_handle=table, filename=filename, key_index=-2, value_index=-1
+        )
+        x = v1.placeholder("string")
+        y = tf.raw_ops.LookupTableFind(table_handle=table, keys=x, default_value=np.int64(-1))
+        signatures = {"serving_default": v1.saved_model.predict_signature_def({"x": x}, {"y": y})}
+        builder = v1.saved_model.Builder(str(tmp_path / "model"))
+        builder.add_meta_graph_and_variables(session, ["serve"], signatures, [filename], main_op=fill)
+        builder.save()
+    assert tfkiln.build(tmp_path / "model")(x=np.array([b"b", b"c", b"a"]))["y"].tolist() == [1, -1, 0]

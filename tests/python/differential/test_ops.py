@@ -88,6 +88,8 @@ def test_the_manual_is_current():
 def test_every_op_has_a_case():
     listed = set(re.findall(r"^\| `(\w+)` \|", MANUAL.read_text(), re.MULTILINE))
     assert len(listed) >= 280
+    # These read a SavedModel's assets, which a GraphDef lacks, so ../test_keras.py compares them.
+    listed -= {"InitializeTableFromTextFile", "InitializeTableFromTextFileV2"}
     assert listed - {op for group in table().values() for case in group for op in case.ops} == set()
 
 
