@@ -26,7 +26,7 @@ void append(std::string& key, const Field& field) {
     append(key, field.size());
     for (const auto& item : field) append(key, item);
   } else {
-    key.append(static_cast<const char*>(static_cast<const void*>(&field)), sizeof(Field));
+    key.append(reinterpret_cast<const char*>(&field), sizeof(Field));
   }
 }
 

@@ -1,0 +1,1 @@
+tfkiln_test(lower tfkiln_lower)
