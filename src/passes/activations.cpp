@@ -1,4 +1,5 @@
 #include <cmath>
+#include <cstring>
 #include <numbers>
 
 #include "base/dtype.h"
@@ -88,14 +89,31 @@ Value reshape_before_broadcast(Value wide, const Shape& shape) {
   return view ? arranged(narrow, *view) : Value{};
 }
 
+/// A constant whose elements are all the same as one element, and anything else as it is.
+Value narrowed(Value x) {
+  const Tensor* constant = x.constant();
+  if (constant == nullptr || x.size() <= 1) return x;
+  const auto* bytes = static_cast<const std::byte*>(constant->data());
+  const std::size_t element = size_of(x.dtype());
+  if (std::memcmp(bytes, bytes + element, constant->byte_size() - element) != 0) return x;
+  return x.builder().constant(Tensor::copy_of(x.dtype(), Shape(x.rank(), 1), bytes));
+}
+
+Value rewrite_map(const ir::Node& node, std::vector<Value> operands) {
+  for (Value& operand : operands) operand = narrowed(operand);
+  if (is_map(node, Op::mul) && is_float(node.type.dtype)) {
+    if (const Value result = simplify_product(operands[0], operands[1])) return result;
+    if (const Value result = simplify_product(operands[1], operands[0])) return result;
+  }
+  return operands[0].builder().emit(node, operands);
+}
+
 Value rewrite(const ir::Node& node, const std::vector<Value>& operands) {
   if (node.type.size() == 0) return {};
   if (node.is<ir::Reshape>() && operands[0].node().is<ir::Broadcast>()) {
     return reshape_before_broadcast(operands[0], node.type.shape);
   }
-  if (!is_map(node, Op::mul) || !is_float(node.type.dtype)) return {};
-  const Value result = simplify_product(operands[0], operands[1]);
-  return result ? result : simplify_product(operands[1], operands[0]);
+  return node.is<ir::Map>() ? rewrite_map(node, operands) : Value{};
 }
 
 }  // namespace

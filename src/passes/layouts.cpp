@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 
 #include "passes/access.h"
 #include "passes/rewriter.h"
@@ -125,14 +124,16 @@ Value fold_padding(ir::Node node, std::vector<Value> operands) {
 Value sink_row_scale(const ir::Node& node, Value a, Value weights) {
   const Value product = a.node().is<ir::Reshape>() ? a.operand(0) : a;
   if (!is_map(product.node(), Op::mul) || !product.operand(0).node().is<ir::Attention>()) return {};
+  const Value attention = product.operand(0);
   const Value factors = product.operand(1);
-  std::optional<View> view = broadcast_view(factors.shape(), product.shape()).split(a.shape());
-  if (product.operand(0).size() != a.size() || a.extent(-1) == 1 || !view || view->strides.back() != 0)
+  const Shape rows{attention.extent(0), attention.extent(1), node.type.shape.back()};
+  const Shape row_factors{factors.extent(0), factors.extent(1), 1};
+  if (attention.size() != a.size() || a.extent(-1) != attention.extent(2) * attention.extent(3) ||
+      element_count(rows) != node.type.size() || element_count(row_factors) != factors.size()) {
     return {};
-  const Value row_factors = arranged(factors, *view);
-  if (!row_factors) return {};
-  return a.builder().emit(node, std::array{ir::reshape(product.operand(0), a.shape()), weights}) *
-         row_factors;
+  }
+  const Value unscaled = ir::dot(ir::reshape(attention, a.shape()), weights);
+  return ir::reshape(ir::reshape(unscaled, rows) * ir::reshape(factors, row_factors), node.type.shape);
 }
 
 }  // namespace

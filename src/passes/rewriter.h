@@ -48,7 +48,7 @@ ir::Value arranged(ir::Value x, const View& view);
 
 // The rewrites that `simplify` runs, each of which takes time linear in the graph.
 
-/// Spells activations as one op, and moves Broadcasts after Reshapes.
+/// Spells activations as one op, and keeps what is repeated small for as long as possible.
 ir::Graph recognize_activations(const ir::Graph& graph);
 ir::Graph recognize_attention(const ir::Graph& graph);
 /// Moves Transposes down to where they cancel, and zero padding into the window that reads it.

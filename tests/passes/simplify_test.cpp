@@ -168,6 +168,10 @@ TEST_F(Simplify, RecognizesAttentionWithEachFormOfMask) {
   const Value positions = x.builder().iota(DType::int32, 5);
   const Value causal = number(positions <= ir::reshape(positions, {5, 1}));
   expect_fused({1, 1, 5, 5}, 3, [&](Value s) { return softmax(s + (1 - causal) * -1e9) * causal; });
+  const Value everywhere = x.builder().constant(x.builder().full(DType::boolean, {2, 3, 5, 5}, 1).tensor());
+  expect_fused({2, 1, 1, 5}, 4, [&](Value s) { return softmax(ir::select(everywhere & keys, s, -1e9)); });
+  expect_fused({2, 1, 1, 5}, 6,
+               [&](Value s) { return softmax(s + (1 - number(keys)) * -1e9) * number(keys); });
   expect_fused({}, 3, [&](Value s) { return softmax(s / 2); });
   expect_fused({1, 3, 5, 5}, 3, [&](Value s) { return softmax((s + weights({3, 5, 5})) * 0.5); });
   expect_fused({2, 1, 1, 5}, 4, [&](Value s) { return softmax(s + (1 - number(keys)) * -50); });
