@@ -177,6 +177,7 @@ std::unique_ptr<plan::Backend> make_backend(plan::BackendOptions options) {
     fail<InputError>("expected 1 to {} threads, or 0 for all the cores; got {}", max_threads,
                      options.threads);
   }
+  stop_threads_on_fork();
   return std::make_unique<CpuBackend>(options.threads == 0 ? available_threads() : options.threads,
                                       std::move(options.progress));
 }

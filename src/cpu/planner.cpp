@@ -44,7 +44,7 @@ const Tensor* Planner::constant(ir::NodeId buffer) const {
 }
 
 int Planner::threads_for(double cycles) const {
-  constexpr double min_parallel_cycles = 20'000;
+  const double min_parallel_cycles = 16'000 + 2'000.0 * threads_;
   return cycles < min_parallel_cycles ? 1 : threads_;
 }
 

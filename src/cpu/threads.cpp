@@ -1,6 +1,7 @@
 #include "cpu/threads.h"
 
 #include <omp.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <array>
@@ -49,6 +50,11 @@ int available_threads() {
   std::ifstream version1_period(root / "cpu/cpu.cfs_period_us");
   apply_quota(version1_quota, version1_period, cores);
   return cores;
+}
+
+void stop_threads_on_fork() {
+  [[maybe_unused]] static const int registered =
+      pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
 }
 
 void run_parallel(const ParallelLoop& loop) {

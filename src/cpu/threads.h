@@ -8,6 +8,10 @@ namespace tfkiln::cpu {
 /// The cores that the process may use, by its affinity mask and its control group's quota.
 int available_threads();
 
+/// Makes the threads stop before the process forks, and start again when needed. The child would otherwise
+/// wait for ever on threads that it does not have.
+void stop_threads_on_fork();
+
 /// What a thread keeps from one task of a parallel loop to its next.
 struct Worker {
   std::byte* scratch = nullptr;

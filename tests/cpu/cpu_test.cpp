@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 #include <hwy/targets.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <thread>
 
@@ -316,6 +318,21 @@ TEST(Backend, RunsOnePlanFromManyThreads) {
         EXPECT_TRUE(are_close(run(*executable, graph, inputs), expected));
     });
   }
+}
+
+TEST(Backend, RunsInAForkedChild) {
+  const ir::Graph graph = ir::parse("%x = input float32[99999]\n%y = exp(%x) float32[99999]\nreturn %y");
+  const auto executable = cpu::make_backend({.threads = 2})->compile(graph);
+  const std::vector<Tensor> inputs = random_inputs(graph);
+  const std::vector<Tensor> expected = run(*executable, graph, inputs);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    _exit(are_close(run(*executable, graph, inputs), expected) ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
 }
 
 TEST(Backend, ProfilesEachKernel) {
