@@ -45,7 +45,8 @@ struct Engine::State {
         inputs("input", graph->feeds),
         outputs("output", graph->fetches),
         saved(std::move(file)),
-        runner(graph, backend) {}
+        runner(graph, backend,
+               {.host_backend = backend->gpu() ? engine::open_device("cpu", {.threads = 1}) : nullptr}) {}
 
   std::vector<engine::InputTypes> plans() const {
     std::vector<engine::InputTypes> all;

@@ -70,6 +70,8 @@ struct Step {
   std::vector<Operand> inputs;
   std::vector<Product> outputs;
   std::variant<std::monostate, HostCall, Read, Finish> action;
+  /// Set by an executor that compiles the graph for the CPU, where the engine's other graphs run on a GPU.
+  bool stays_on_host = false;
 };
 
 struct Outcome {

@@ -17,7 +17,7 @@ class Executables {
  public:
   using Pointer = std::shared_ptr<const plan::Executable>;
 
-  explicit Executables(plan::Backend& backend) : backend_(&backend) {}
+  explicit Executables(std::shared_ptr<plan::Backend> backend) : backend_(std::move(backend)) {}
 
   /// A graph that is the whole of its plan is not compared with others, which would read all its weights.
   /// Null for a graph with no outputs.
@@ -29,7 +29,7 @@ class Executables {
  private:
   using Fingerprint = std::pair<std::uint64_t, std::uint64_t>;
 
-  plan::Backend* backend_;
+  std::shared_ptr<plan::Backend> backend_;
   mutable std::mutex mutex_;
   std::map<Fingerprint, std::weak_ptr<const plan::Executable>> compiled_;
   std::uint64_t whole_plans_ = 0;

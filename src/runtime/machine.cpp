@@ -66,13 +66,13 @@ Array& Machine::output(std::size_t position, const ir::Type& type) {
   return *given;
 }
 
-plan::Binding Machine::place(const Product& product) {
+plan::Binding Machine::place(const Product& product, bool stays_on_host) {
   if (product.use == Product::Use::result) {
     const Array& array = output(product.slot, product.type);
     return {array.tensor.data(), array.on_device};
   }
   Buffer& buffer = slots_[product.slot];
-  buffer.on_device = product.use != Product::Use::host && backend_->gpu();
+  buffer.on_device = !stays_on_host && product.use != Product::Use::host && backend_->gpu();
   if (buffer.on_device && product.use == Product::Use::variable && stream() != nullptr) {
     // Memory is freed on the stream that allocated it, and a variable may outlive the caller's.
     buffer.data = backend_->allocate(byte_size(product.type), nullptr);
@@ -86,11 +86,18 @@ plan::Binding Machine::place(const Product& product) {
 void Machine::compute(const lower::Step& step, const plan::Executable& executable) {
   std::vector<plan::Binding> bindings;
   bindings.reserve(step.inputs.size() + step.outputs.size());
-  for (const lower::Operand& input : step.inputs) bindings.push_back(binding_of(input));
-  for (const Product& product : step.outputs) bindings.push_back(place(product));
+  // A plan also serves calls whose inputs lie elsewhere than when it was made.
+  std::vector<Tensor> downloads;
+  for (const lower::Operand& input : step.inputs) {
+    plan::Binding& binding = bindings.emplace_back(binding_of(input));
+    if (step.stays_on_host && binding.on_device)
+      binding = {downloads.emplace_back(to_host(array_of(input))).data()};
+  }
+  const std::optional<void*> queue = uses_stream_ ? stream() : request_.options.stream;
+  for (const Product& product : step.outputs) bindings.push_back(place(product, step.stays_on_host));
   const plan::Call call{.inputs = std::span(bindings).first(step.inputs.size()),
                         .outputs = std::span(bindings).last(step.outputs.size()),
-                        .stream = uses_stream_ ? stream() : request_.options.stream};
+                        .stream = step.stays_on_host ? std::nullopt : queue};
   executable.run(call);
   if (request_.profile != nullptr) {
     if (uses_stream_) backend_->synchronize(stream());

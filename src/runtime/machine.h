@@ -38,6 +38,7 @@ class Machine {
 
   /// After the last step, the variables that the run wrote. They own their elements, which are complete.
   std::map<std::string, Array>& variables() { return variables_; }
+  plan::Binding binding_of(const lower::Operand& operand) const;
   Tensor to_host(const Array& array);
 
  private:
@@ -48,10 +49,9 @@ class Machine {
 
   void* stream();
   Array allocate(const ir::Type& type, bool on_device);
-  plan::Binding binding_of(const lower::Operand& operand) const;
   Array array_of(const lower::Operand& operand) const;
   Array& output(std::size_t position, const ir::Type& type);
-  plan::Binding place(const lower::Product& product);
+  plan::Binding place(const lower::Product& product, bool stays_on_host);
   void compute(const lower::Step& step, const plan::Executable& executable);
   lower::Outcome call(const lower::HostCall& call);
   void finish(const lower::Finish& finish);

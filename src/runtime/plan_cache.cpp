@@ -13,7 +13,7 @@ constexpr std::size_t max_paths = 128;
 constexpr std::size_t max_steps = 1 << 15;
 
 void append(std::string& key, std::int64_t number) {
-  key.append(static_cast<const char*>(static_cast<const void*>(&number)), sizeof number);
+  key.append(reinterpret_cast<const char*>(&number), sizeof number);
 }
 
 std::string key_of(const lower::Outcome& outcome) {

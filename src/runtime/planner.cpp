@@ -1,10 +1,23 @@
 #include "runtime/planner.h"
 
+#include <algorithm>
+
 namespace tfkiln::runtime {
 namespace {
 
 /// Later steps are lowered again on each run, so that a very long loop takes bounded memory.
 constexpr std::size_t max_cached_steps = 1 << 14;
+
+/// Whether a CPU runs the graph in about the time of a round trip to a GPU.
+bool is_light(const ir::Graph& graph) {
+  constexpr std::int64_t most_elements = 1 << 17;
+  std::int64_t elements = 0;
+  for (const ir::Node& node : graph.nodes) {
+    if (node.is<ir::Dot>() || node.is<ir::Conv>() || node.is<ir::Pool>()) return false;
+    if (!node.is<ir::Constant>() && !node.is<ir::Reshape>()) elements += node.type.size();
+  }
+  return elements <= most_elements;
+}
 
 }  // namespace
 
@@ -25,6 +38,20 @@ void Planner::summarize(const lower::Step& step) {
   if (const auto* finish = std::get_if<lower::Finish>(&step.action)) summary_.outputs = finish->result_types;
 }
 
+bool Planner::suits_host(const lower::Step& step, const ir::Graph& graph) const {
+  const auto is_on_host = [&](const lower::Operand& input) {
+    return machine_ != nullptr ? !machine_->binding_of(input).on_device : input.slot < std::ssize(inputs_);
+  };
+  const bool ends_on_host = std::holds_alternative<lower::HostCall>(step.action) ||
+                            std::holds_alternative<lower::Read>(step.action);
+  return plans_->host_executables && ends_on_host && std::ranges::all_of(step.inputs, is_on_host) &&
+         is_light(graph);
+}
+
+Executables& Planner::compiler_of(const lower::Step& step) const {
+  return step.stays_on_host ? *plans_->host_executables : plans_->executables;
+}
+
 PlanCache::NodePointer Planner::find_or_add(lower::Step step, const ir::Graph& graph) {
   PlanCache& cache = plans_->cache;
   const std::scoped_lock lock(plans_->adding);
@@ -32,8 +59,8 @@ PlanCache::NodePointer Planner::find_or_add(lower::Step step, const ir::Graph& g
       taken_.empty() ? cache.first(inputs_) : cache.next(*taken_.back().node, taken_.back().outcome);
   if (node) return node;
   const bool is_whole_plan = taken_.empty() && std::holds_alternative<lower::Finish>(step.action);
-  node =
-      std::make_shared<PlanCache::Node>(std::move(step), plans_->executables.compile(graph, is_whole_plan));
+  Executables::Pointer executable = compiler_of(step).compile(graph, is_whole_plan);
+  node = std::make_shared<PlanCache::Node>(std::move(step), std::move(executable));
   if (taken_.empty()) {
     cache.add_first(types_of(inputs_), node);
   } else {
@@ -45,10 +72,11 @@ PlanCache::NodePointer Planner::find_or_add(lower::Step step, const ir::Graph& g
 lower::Outcome Planner::perform(lower::Step step, ir::Graph graph) {
   summarize(step);
   if (position_++ < taken_.size()) return taken_[position_ - 1].outcome;
+  step.stays_on_host = suits_host(step, graph);
   if (taken_.size() == max_cached_steps) {
     if (machine_ == nullptr) throw NeedsData{};
-    const Executables::Pointer executable = plans_->executables.compile(graph, false);
-    plans_->executables.retain(executable);
+    const Executables::Pointer executable = compiler_of(step).compile(graph, false);
+    compiler_of(step).retain(executable);
     return machine_->perform(step, executable.get());
   }
   const PlanCache::Node& node = *taken_.emplace_back(find_or_add(std::move(step), graph)).node;

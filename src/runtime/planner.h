@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -11,9 +12,13 @@ namespace tfkiln::runtime {
 
 /// What the runs of one model share.
 struct Plans {
-  Plans(plan::Backend& backend, std::size_t max_plans) : executables(backend), cache(max_plans) {}
+  Plans(std::shared_ptr<plan::Backend> backend, const RunnerOptions& options)
+      : executables(std::move(backend)), cache(options.max_plans) {
+    if (options.host_backend) host_executables.emplace(options.host_backend);
+  }
 
   Executables executables;
+  std::optional<Executables> host_executables;
   PlanCache cache;
   /// Held from looking for a step to adding it, so that threads which miss the same one compile it once.
   std::mutex adding;
@@ -43,6 +48,8 @@ class Planner final : public lower::Executor {
 
  private:
   PlanCache::NodePointer find_or_add(lower::Step step, const ir::Graph& graph);
+  bool suits_host(const lower::Step& step, const ir::Graph& graph) const;
+  Executables& compiler_of(const lower::Step& step) const;
   void summarize(const lower::Step& step);
 
   Plans* plans_;

@@ -64,12 +64,12 @@ void refuse_unsupported(const tf::FrozenGraph& graph, std::span<const ir::Type> 
 class Runner::Impl {
  public:
   Impl(std::shared_ptr<const tf::FrozenGraph> graph, std::shared_ptr<plan::Backend> backend,
-       RunnerOptions options)
+       const RunnerOptions& options)
       : graph_(std::move(graph)),
         backend_(std::move(backend)),
         model_(*graph_),
         writes_state_(!graph_->written_variables.empty() || may_change_tables(*graph_)),
-        plans_(*backend_, options.max_plans) {
+        plans_(backend_, options) {
     if (has_unknown_op(*graph_)) refuse_unsupported(*graph_, {});
     const Compile compile = [&](const ir::Graph& stage) { return plans_.executables.compile(stage, true); };
     for (const tf::Function& initializer : graph_->initializers) {
@@ -184,7 +184,7 @@ class Runner::Impl {
 };
 
 Runner::Runner(std::shared_ptr<const tf::FrozenGraph> graph, std::shared_ptr<plan::Backend> backend,
-               RunnerOptions options)
+               const RunnerOptions& options)
     : impl_(std::make_unique<Impl>(std::move(graph), std::move(backend), options)) {}
 
 Runner::~Runner() = default;

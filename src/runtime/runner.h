@@ -18,6 +18,9 @@ using tfkiln::RunOptions;
 struct RunnerOptions {
   /// How many sets of input shapes keep their plans. The least recently used goes first.
   std::size_t max_plans = 32;
+  /// For a runner on a GPU, a CPU backend. It gets the small stages that go from host memory to host code,
+  /// such as the index arithmetic between two sparse ops, which would cost a round trip each.
+  std::shared_ptr<plan::Backend> host_backend;
 };
 
 /// What is cached for one set of input types.
@@ -38,7 +41,7 @@ class Runner {
  public:
   /// Runs the initializers. Throws an UnsupportedError that lists every node that cannot run.
   Runner(std::shared_ptr<const tf::FrozenGraph> graph, std::shared_ptr<plan::Backend> backend,
-         RunnerOptions options = {});
+         const RunnerOptions& options = {});
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   ~Runner();

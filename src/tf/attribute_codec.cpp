@@ -41,7 +41,7 @@ PartialShape decode(const proto::Shape& shape) {
 }
 
 Shape decode_exact(const proto::Shape& shape) {
-  const Shape extents = decode(shape).value_or(Shape{});
+  Shape extents = decode(shape).value_or(Shape{});
   try {
     element_count(extents);
   } catch (const InputError& error) {

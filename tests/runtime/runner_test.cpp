@@ -176,6 +176,25 @@ TEST_F(RunnerTest, HostCodeRunsBetweenStages) {
   EXPECT_EQ(rows[1].kernel, "host Positives");
 }
 
+TEST_F(RunnerTest, SmallStagesBeforeHostCodeStayOnTheHost) {
+  const tf::Edge x = f("Neg", {f.argument()});
+  const tf::Edge kept = f("Positives", {f("Square", {f("Positives", {x})})});
+  const auto host = std::make_shared<FakeGpu>();
+  const Runner runner(f.model({f("Neg", {kept}), x}), gpu, {.host_backend = host});
+  const Tensor input = floats({-2, 1, -3});
+  for (const Array& array : {Array{input}, gpu->upload(input)}) {
+    std::vector<std::optional<Array>> outputs(2);
+    runner.run({&array, 1}, outputs);
+    EXPECT_THAT(values_of(outputs[0]->tensor), ElementsAre(-4, -9));
+    EXPECT_THAT(values_of(outputs[1]->tensor), ElementsAre(2, -1, 3));
+  }
+  EXPECT_EQ(gpu->runs, 2);
+  EXPECT_EQ(host->runs, 4);
+  EXPECT_EQ(host->host_bindings, 8);
+  first(runner, {floats(std::vector<float>(1 << 17, -1))});
+  EXPECT_EQ(host->runs, 4) << "large stages go to the device";
+}
+
 TEST_F(RunnerTest, ThePathsOfAPlanAreBounded) {
   const tf::Edge x = f.argument();
   const Runner runner(f.model({f("Tile", {x, f.argument()})}), gpu);
