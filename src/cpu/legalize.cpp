@@ -53,8 +53,7 @@ std::int64_t pixels_to_join(const ir::Graph& graph, const ir::Node& node) {
   if (conv == nullptr || conv->groups != 1 || conv->window.dilation.back() != 1) return 1;
   const ir::Node& filter = graph[node.operands[1]];
   const std::int64_t features = node.type.shape.back();
-  const double products =
-      static_cast<double>(node.type.size() / features) * static_cast<double>(filter.type.size());
+  const double products = static_cast<double>(node.type.size()) * filter.type.size() / features;
   if (node.type.dtype != DType::float32 || !filter.is<ir::Constant>() || products < min_products) return 1;
   const auto cost = [&](std::int64_t pixels) {
     const std::int64_t span = conv->window.size.back() + (pixels - 1) * conv->window.stride.back();

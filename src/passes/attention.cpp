@@ -67,7 +67,7 @@ class Matcher {
     if (weights && is_map(graph_[weights->id], Op::mul) && !softmax_input(*weights)) {
       mask = operand(*weights, 1);
       weights = operand(*weights, 0);
-      if (!mask || !weights || !(weights = through_layout(*weights))) return {};
+      weights = mask && weights ? through_layout(*weights) : std::nullopt;
     }
     const std::optional<Seen> logits = weights ? softmax_input(*weights) : std::nullopt;
     const std::optional<Scores> scores = logits ? find_scores(*logits, {}, 2, 8) : std::nullopt;
@@ -110,7 +110,7 @@ class Matcher {
 
   /// Skips movements and casts, down to a bool.
   Seen before_casts(const Seen& seen) const {
-    const Seen origin = origin_of(seen);
+    Seen origin = origin_of(seen);
     if (is_boolean(origin) || !is_map(graph_[origin.id], Op::cast)) return origin;
     return before_casts({graph_[origin.id].operands[0], origin.view});
   }
@@ -181,8 +181,9 @@ class Matcher {
     const bool is_layout = node.is<ir::Reshape>() || node.is<ir::Transpose>();
     for (int side = 0; side < std::ssize(node.operands) && (is_layout || node.is<ir::Map>()); ++side) {
       const std::optional<Seen> source = operand(at, side);
-      std::optional<Scores> peeled = is_layout ? scores : peel(at, side, scores);
-      if (source && peeled && (peeled = find_scores(*source, *peeled, 1, depth - 1))) return peeled;
+      const std::optional<Scores> peeled = is_layout ? scores : peel(at, side, scores);
+      if (!source || !peeled) continue;
+      if (std::optional<Scores> found = find_scores(*source, *peeled, 1, depth - 1)) return found;
     }
     return std::nullopt;
   }

@@ -103,7 +103,8 @@ std::optional<View> View::split(const Shape& shape) const {
     if (rest.extents.back() % shape[axis] != 0) return std::nullopt;
     result.strides[axis] = rest.strides.back();
     next_stride = rest.strides.back() *= shape[axis];
-    if ((rest.extents.back() /= shape[axis]) == 1) {
+    rest.extents.back() /= shape[axis];
+    if (rest.extents.back() == 1) {
       rest.extents.pop_back();
       rest.strides.pop_back();
     }
