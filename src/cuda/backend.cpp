@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "cuda/codegen/nvrtc.h"
 #include "cuda/executable.h"
-#include "cuda/rewrite.h"
 #include "cuda/tasks/tasks.h"
 #include "cuda/tuner.h"
 
@@ -26,15 +25,17 @@ class Backend final : public plan::Backend {
   std::string name() const override { return text("cuda:{} ({})", device_.ordinal(), target_.name); }
 
   std::unique_ptr<plan::Executable> compile(ir::Graph graph) override {
-    const Layout layout(passes::fuse(rewrite_for(target_, graph)), target_);
-    const std::vector<Task> tasks = make_tasks(layout);
+    const std::unique_ptr<Layout> layout = lay_out(graph, target_);
+    const std::vector<Task> tasks = make_tasks(*layout);
     // Two builds at once would disturb each other's timings.
     static std::mutex one_at_a_time;
     const std::scoped_lock lock(one_at_a_time);
     const ActiveDevice active(device_);
     CodeLibrary code(device_, target_, records_, progress_);
-    const std::vector<Pick> picks = tune(tasks, device_, target_, code, records_, progress_);
-    return make_executable(device_, Schedule(layout, picks, device_, code, weights_), faults_);
+    const std::vector<Pick> picks = tune(*layout, tasks, device_, code, records_, progress_);
+    code.compile(picks);
+    for (const Pick& pick : picks) code.keep(*pick.candidate);
+    return make_executable(device_, Schedule(*layout, picks, code), weights_, faults_);
   }
 
   plan::Records records() const override { return records_.kept(); }

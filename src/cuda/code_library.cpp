@@ -5,6 +5,17 @@
 
 namespace tfkiln::cuda {
 
+namespace {
+
+bool is_brief(const Launch& launch) {
+  constexpr std::int64_t brief_bytes = 16 << 20;
+  std::int64_t bytes = 0;
+  for_each_pointer(launch, [&](const Pointer& pointer) { bytes += pointer.bytes; });
+  return bytes < brief_bytes && !std::getenv("KX_NOCARVE");
+}
+
+}  // namespace
+
 void CodeLibrary::compile(std::span<const Pick> picks) {
   std::vector<std::pair<const std::string, Code>*> missing;
   for (const Pick& pick : picks) {
@@ -34,7 +45,8 @@ std::vector<Step> CodeLibrary::load(const Candidate& candidate) {
   for (const Launch& launch : candidate.launches) {
     Code& code = by_source_.at(launch.source);
     if (launch.open_library && !code.library) code.library = launch.open_library();
-    if (!launch.open_library && !code.function) code.function = device_.load(code.image, launch.shared_bytes);
+    if (!launch.open_library && !code.function)
+      code.function = device_.load(code.image, launch.shared_bytes, is_brief(launch));
     steps.push_back({.launch = launch, .function = code.function, .library = code.library});
     steps.back().launch.source = std::string();
   }

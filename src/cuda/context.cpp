@@ -8,9 +8,11 @@
 
 namespace tfkiln::cuda {
 
-Context::Context(const Device& device, const Schedule& schedule, FaultRegistry& registry)
+Context::Context(const Device& device, const Schedule& schedule, const WeightStore::Weights& weights,
+                 FaultRegistry& registry)
     : device_(device),
       schedule_(schedule),
+      weights_(weights),
       arena_(device.allocate(schedule.arena_bytes)),
       own_stream_(device.make_stream()),
       finished_(device.make_event(false)),
@@ -36,45 +38,34 @@ void* Context::address(const plan::Binding& binding, std::size_t port) {
   return copies_[port].get();
 }
 
-Locator Context::locator(const Schedule::Section& section) const {
-  return [this, &section](const Pointer& pointer) {
-    switch (pointer.kind) {
-      case Pointer::Kind::weight:
-        return schedule_.weights.at(pointer.weight->key).get();
-      case Pointer::Kind::scratch:
-        return offset_by(arena_.get(), section.scratch_offset);
-      case Pointer::Kind::fault:
-        return faults_->flag(schedule_.fault_positions.at(pointer.node));
-      case Pointer::Kind::buffer:
-        break;
-    }
-    const auto port = schedule_.port_positions.find(pointer.node);
-    return port != schedule_.port_positions.end()
-               ? addresses_[port->second]
-               : offset_by(arena_.get(), schedule_.arena_offsets.at(pointer.node));
+Locator Context::locator() const {
+  return [this](const Pointer& pointer) {
+    if (const auto offset = schedule_.arena_offset(pointer)) return offset_by(arena_.get(), *offset);
+    if (pointer.weight) return weights_.at(pointer.weight->key).get();
+    if (pointer.kind == Pointer::Kind::fault)
+      return faults_->flag(schedule_.fault_positions.at(pointer.node));
+    return addresses_[schedule_.port_positions.at(pointer.node)];
   };
 }
 
 void Context::capture() {
   movables_.clear();
   graph_ = device_.capture(own_stream_.get(), [&] {
-    for (const Schedule::Section& section : schedule_.sections) {
-      for (const Step& step : std::span(schedule_.steps).subspan(section.first, section.count)) {
-        step.enqueue(locator(section), own_stream_.get());
-        bool touches_port = false;
-        for_each_pointer(step.launch, [&](const Pointer& pointer) {
-          touches_port = touches_port || (pointer.kind == Pointer::Kind::buffer &&
-                                          schedule_.port_positions.contains(pointer.node));
-        });
-        if (!touches_port) continue;
-        CUstreamCaptureStatus status{};
-        const CUgraphNode* last = nullptr;
-        std::size_t count = 0;
-        const CUgraphEdgeData* edges = nullptr;
-        check(driver().cuStreamGetCaptureInfo(own_stream_.get(), &status, nullptr, nullptr, &last, &edges,
-                                              &count));
-        movables_.push_back({&section, &step, *last});
-      }
+    for (const Step& step : schedule_.steps) {
+      step.enqueue(locator(), own_stream_.get());
+      bool touches_port = false;
+      for_each_pointer(step.launch, [&](const Pointer& pointer) {
+        touches_port =
+            touches_port || (pointer.kind == Pointer::Kind::buffer && !schedule_.arena_offset(pointer));
+      });
+      if (!touches_port) continue;
+      CUstreamCaptureStatus status{};
+      const CUgraphNode* last = nullptr;
+      const CUgraphEdgeData* edges = nullptr;
+      std::size_t count = 0;
+      check(driver().cuStreamGetCaptureInfo(own_stream_.get(), &status, nullptr, nullptr, &last, &edges,
+                                            &count));
+      movables_.push_back({&step, *last});
     }
   });
 }
@@ -92,8 +83,7 @@ void Context::enqueue(const plan::Call& call, CUstream stream) {
     if (!graph_.runnable) {
       capture();
     } else if (moved) {
-      for (const auto& [section, step, node] : movables_)
-        step->update(locator(*section), graph_.runnable.get(), node);
+      for (const auto& [step, node] : movables_) step->update(locator(), graph_.runnable.get(), node);
     }
   } catch (...) {
     std::ranges::fill(addresses_, nullptr);
@@ -128,7 +118,7 @@ void Context::run(const plan::Call& call) {
                                     : own_stream_.get();
   enqueue(call, stream);
   if (call.stream && on_device == addresses_.size()) {
-    check(driver().cuEventRecord(finished_.get(), stream));
+    if (!std::getenv("KX_NOEVENT")) check(driver().cuEventRecord(finished_.get(), stream));
     pending_stream_ = stream;
     return;
   }
@@ -144,8 +134,8 @@ std::vector<KernelProfile> Context::profile(const plan::Call& call) {
   std::vector<KernelProfile> rows;
   for (const Schedule::Section& section : schedule_.sections) {
     rows.push_back(section.description);
-    rows.back().microseconds = stopwatch.microseconds(
-        std::span(schedule_.steps).subspan(section.first, section.count), locator(section));
+    rows.back().microseconds =
+        stopwatch.microseconds(std::span(schedule_.steps).subspan(section.first, section.count), locator());
   }
   return rows;
 }

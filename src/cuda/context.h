@@ -6,6 +6,7 @@
 
 #include "cuda/faults.h"
 #include "cuda/schedule.h"
+#include "cuda/weight_store.h"
 
 namespace tfkiln::cuda {
 
@@ -15,7 +16,8 @@ namespace tfkiln::cuda {
 /// are updated. Host buffers, and device buffers too oddly aligned for vector accesses, are copied.
 class Context {
  public:
-  Context(const Device& device, const Schedule& schedule, FaultRegistry& registry);
+  Context(const Device& device, const Schedule& schedule, const WeightStore::Weights& weights,
+          FaultRegistry& registry);
   /// Waits for the last run.
   ~Context();
   Context(const Context&) = delete;
@@ -30,18 +32,18 @@ class Context {
  private:
   /// The node of a step that touches a port.
   struct Movable {
-    const Schedule::Section* section;
     const Step* step;
     CUgraphNode node;
   };
 
   void* address(const plan::Binding& binding, std::size_t port);
-  Locator locator(const Schedule::Section& section) const;
+  Locator locator() const;
   void capture();
   void enqueue(const plan::Call& call, CUstream stream);
 
   const Device& device_;
   const Schedule& schedule_;
+  const WeightStore::Weights& weights_;
   Memory arena_;
   std::shared_ptr<Faults> faults_;
   Handle<CUstream> own_stream_;

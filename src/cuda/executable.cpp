@@ -12,8 +12,12 @@ namespace {
 /// A schedule, and a pool of contexts that grows to the number of calls in flight.
 class Executable final : public plan::Executable {
  public:
-  Executable(const Device& device, Schedule schedule, std::shared_ptr<FaultRegistry> registry)
-      : device_(device), schedule_(std::move(schedule)), registry_(std::move(registry)) {}
+  Executable(const Device& device, Schedule schedule, WeightStore& store,
+             std::shared_ptr<FaultRegistry> registry)
+      : device_(device),
+        schedule_(std::move(schedule)),
+        weights_(store.provide(device, schedule_.steps)),
+        registry_(std::move(registry)) {}
 
   void run(const plan::Call& call) const override { Loan(*this, call)->run(call); }
 
@@ -41,7 +45,7 @@ class Executable final : public plan::Executable {
         if (found != idle.end()) held_.splice(held_.end(), idle, found);
       }
       if (!held_.empty()) return;
-      held_.emplace_back(owner.device_, owner.schedule_, *owner.registry_);
+      held_.emplace_back(owner.device_, owner.schedule_, owner.weights_, *owner.registry_);
       const std::scoped_lock lock(owner.mutex_);
       ++owner.contexts_;
     }
@@ -62,6 +66,7 @@ class Executable final : public plan::Executable {
 
   const Device device_;
   const Schedule schedule_;
+  const WeightStore::Weights weights_;
   const std::shared_ptr<FaultRegistry> registry_;
   mutable std::mutex mutex_;
   /// The most recently used comes first.
@@ -71,9 +76,9 @@ class Executable final : public plan::Executable {
 
 }  // namespace
 
-std::unique_ptr<plan::Executable> make_executable(const Device& device, Schedule schedule,
+std::unique_ptr<plan::Executable> make_executable(const Device& device, Schedule schedule, WeightStore& store,
                                                   std::shared_ptr<FaultRegistry> registry) {
-  return std::make_unique<Executable>(device, std::move(schedule), std::move(registry));
+  return std::make_unique<Executable>(device, std::move(schedule), store, std::move(registry));
 }
 
 }  // namespace tfkiln::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -46,9 +47,9 @@ struct Pointer {
 /// How Hopper's copy engine sees a tensor of halves: in boxes of 64 along the last axis by `box_rows`.
 struct TensorMap {
   Pointer base;
-  /// [rows, columns], or [images, height, width, channels] with a window.
+  /// [rows, columns], [matrices, rows, columns], or with a window [images, height, width, channels].
   Shape shape;
-  /// Elements from one row or pixel to the next.
+  /// Elements from one row or pixel to the next. The axes above that are dense.
   std::int64_t pitch = 0;
   std::int64_t box_rows = 0;
   /// Makes the box's rows run through a convolution's output pixels.
@@ -76,6 +77,10 @@ struct Candidate {
   std::vector<Launch> launches;
   std::int64_t scratch_bytes = 0;
 
+  bool uses_library() const {
+    return std::ranges::any_of(launches, [](const Launch& launch) { return bool(launch.open_library); });
+  }
+
   Pointer reserve(std::int64_t bytes) {
     const Pointer piece{.kind = Pointer::Kind::scratch, .bytes = bytes, .offset = scratch_bytes};
     scratch_bytes += round_up(bytes, memory_alignment);
@@ -101,6 +106,8 @@ struct Task {
 struct Pick {
   const Task* task = nullptr;
   const Candidate* candidate = nullptr;
+
+  bool operator==(const Pick&) const = default;
 };
 
 }  // namespace tfkiln::cuda

@@ -13,13 +13,6 @@ namespace {
 using passes::Group;
 using passes::Instruction;
 
-/// Anything this large leaves FP16 with no digits for what is added to it, and soon overflows it.
-bool has_vast_element(const Tensor& tensor) {
-  constexpr float limit = 1e4F;
-  if (tensor.dtype() != DType::float32) return false;
-  return std::ranges::any_of(tensor.values<float>(), [](float value) { return std::abs(value) >= limit; });
-}
-
 /// Whether a vast argument in this position can make the result vast.
 bool passes_on_size(ir::ScalarOp op, std::size_t position, const Instruction& argument) {
   using enum ir::ScalarOp;
@@ -56,8 +49,17 @@ std::span<const passes::Operand> factors(const Group& group) {
 
 DType widened(DType dtype) { return is_half(dtype) ? DType::float32 : dtype; }
 
-Layout::Layout(passes::FusedGraph fused, Target target)
-    : fused_(std::move(fused)), target_(std::move(target)), buffers_(fused_.graph.nodes.size()) {
+bool has_vast_element(const Tensor& tensor) {
+  if (tensor.dtype() != DType::float32) return false;
+  return std::ranges::any_of(tensor.values<float>(),
+                             [](float value) { return std::abs(value) >= vast_limit; });
+}
+
+Layout::Layout(passes::FusedGraph fused, Target target, std::vector<FoldedNorm> norms)
+    : fused_(std::move(fused)),
+      target_(std::move(target)),
+      norms_(std::move(norms)),
+      buffers_(fused_.graph.nodes.size()) {
   for (std::size_t id = 0; id < buffers_.size(); ++id) {
     buffers_[id].storage = graph().nodes[id].type.dtype;
     is_huge_ = is_huge_ || graph().nodes[id].type.size() >= (std::int64_t{1} << 31);
@@ -135,8 +137,12 @@ bool Layout::deserves_narrowing(const Group& group) const {
            });
   };
   if (is_product(group) || std::ranges::any_of(readers(group.output), multiplies_it)) return true;
-  // Pooling and joining narrow values makes them no larger and no more exact.
-  const bool only_moves = group.kind == Group::Kind::compute || group.kind == Group::Kind::assemble;
+  // Pooling and joining narrow values makes them no larger and no more exact, and neither does what a
+  // product's epilogue would have done to them.
+  const bool only_moves =
+      group.kind == Group::Kind::compute || group.kind == Group::Kind::assemble ||
+      (group.kind == Group::Kind::loop &&
+       std::ranges::any_of(readers(group.output), [&](const Group* reader) { return is_product(*reader); }));
   return only_moves && std::ranges::any_of(group.reads(), is_narrow) &&
          std::ranges::all_of(group.reads(),
                              [&](ir::NodeId buffer) { return is_narrow(buffer) || is_constant(buffer); });
@@ -145,6 +151,17 @@ bool Layout::deserves_narrowing(const Group& group) const {
 const Group* Layout::sole_reader(const Group& group) const {
   return !is_port(group.output) && readers(group.output).size() == 1 ? readers(group.output).front()
                                                                      : nullptr;
+}
+
+const FoldedNorm* Layout::norm_read_by(const Group& group) const {
+  const auto found = std::ranges::find_if(
+      norms_, [&](const FoldedNorm& norm) { return std::ranges::count(readers(norm.scale), &group) > 0; });
+  return found != norms_.end() ? &*found : nullptr;
+}
+
+const FoldedNorm* Layout::norm_written_by(const Group& group) const {
+  const auto found = std::ranges::find(norms_, group.output, &FoldedNorm::source);
+  return found != norms_.end() ? &*found : nullptr;
 }
 
 std::optional<DType> Layout::half_type(const Target& target, DType dtype) {

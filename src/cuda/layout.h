@@ -13,13 +13,25 @@ namespace tfkiln::cuda {
 /// The type in which kernels compute `dtype`.
 DType widened(DType dtype);
 
+/// Anything this large leaves FP16 with no digits for what is added to it, and soon overflows it.
+constexpr float vast_limit = 1e4F;
+bool has_vast_element(const Tensor& tensor);
+
+/// A layer norm that has no group: the product that writes `source` also writes `sums`, as
+/// kernels/moments.cuh describes, and programs that load `mean` or `scale` have them worked out from that.
+struct FoldedNorm {
+  ir::NodeId source, sums, mean, scale;
+  std::int64_t columns, granule;
+  float epsilon;
+};
+
 /// A fused graph as it lies on one GPU: who writes and reads each buffer, and in which dtype it is stored.
 ///
 /// Reduced precision is decided here alone. Programs always compute in FP32; what narrows is the storage of
 /// buffers next to products, and only of those that no huge constant, such as a mask's -1e9, can reach.
 class Layout {
  public:
-  Layout(passes::FusedGraph fused, Target target);
+  Layout(passes::FusedGraph fused, Target target, std::vector<FoldedNorm> norms = {});
 
   const Target& target() const { return target_; }
   const ir::Graph& graph() const { return fused_.graph; }
@@ -38,6 +50,10 @@ class Layout {
   }
   /// The one group that reads `group`'s output, if nothing else needs it.
   const passes::Group* sole_reader(const passes::Group& group) const;
+
+  /// Null if there is none.
+  const FoldedNorm* norm_read_by(const passes::Group& group) const;
+  const FoldedNorm* norm_written_by(const passes::Group& group) const;
 
   /// The operand type in which tensor cores may do a compute group: a half, or float32 for TF32.
   std::optional<DType> tensor_core_type(const passes::Group& group) const;
@@ -76,6 +92,7 @@ class Layout {
 
   passes::FusedGraph fused_;
   Target target_;
+  std::vector<FoldedNorm> norms_;
   std::vector<Buffer> buffers_;
   bool is_huge_ = false;
 };

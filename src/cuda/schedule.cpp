@@ -8,8 +8,7 @@
 
 namespace tfkiln::cuda {
 
-Schedule::Schedule(const Layout& layout, std::span<const Pick> picks, const Device& device, CodeLibrary& code,
-                   WeightStore& store)
+Schedule::Schedule(const Layout& layout, std::span<const Pick> picks, CodeLibrary& code)
     : target(layout.target()) {
   for (const auto* ports : {&layout.graph().inputs, &layout.graph().outputs}) {
     for (const ir::NodeId port : *ports) {
@@ -17,14 +16,14 @@ Schedule::Schedule(const Layout& layout, std::span<const Pick> picks, const Devi
       port_bytes.push_back(layout.pointer(port).bytes);
     }
   }
-  code.compile(picks);
+
   std::set<std::string_view> counted;
   for (const auto& [task, candidate] : picks) {
     Section section{.first = steps.size(),
                     .count = candidate->launches.size(),
                     .description = {.origin = task->origin, .kernel = candidate->name, .flops = task->flops}};
     std::ranges::move(code.load(*candidate), std::back_inserter(steps));
-    code.keep(*candidate);
+
     for (const Launch& launch : candidate->launches) {
       for_each_pointer(launch, [&](const Pointer& pointer) {
         section.description.bytes += static_cast<double>(pointer.bytes);
@@ -40,7 +39,14 @@ Schedule::Schedule(const Layout& layout, std::span<const Pick> picks, const Devi
   chain(steps, target);
   place_buffers(picks);
   plan_prefetches();
-  weights = store.provide(device, steps);
+}
+
+std::optional<std::int64_t> Schedule::arena_offset(const Pointer& pointer) const {
+  if (pointer.kind == Pointer::Kind::scratch) return 0;
+  const auto found = buffer_offsets_.find(pointer.node);
+  return pointer.kind == Pointer::Kind::buffer && found != buffer_offsets_.end()
+             ? std::optional(found->second)
+             : std::nullopt;
 }
 
 void Schedule::place_buffers(std::span<const Pick> picks) {
@@ -60,10 +66,16 @@ void Schedule::place_buffers(std::span<const Pick> picks) {
   }
   const plan::Arena arena = plan::plan_arena(lifetimes, memory_alignment);
   arena_bytes = static_cast<std::int64_t>(arena.bytes);
-  for (std::size_t i = 0; i < sections.size(); ++i)
-    sections[i].scratch_offset = static_cast<std::int64_t>(arena.offsets[i]);
+  for (std::size_t i = 0; i < sections.size(); ++i) {
+    for (Step& step : std::span(steps).subspan(sections[i].first, sections[i].count)) {
+      for_each_pointer(step.launch, [&](Pointer& pointer) {
+        if (pointer.kind == Pointer::Kind::scratch)
+          pointer.offset += static_cast<std::int64_t>(arena.offsets[i]);
+      });
+    }
+  }
   for (const auto& [node, position] : positions)
-    arena_offsets[node] = static_cast<std::int64_t>(arena.offsets[position]);
+    buffer_offsets_[node] = static_cast<std::int64_t>(arena.offsets[position]);
 }
 
 // Where the weights are too many to stay in L2 from run to run, each kernel fetches those of a later one.

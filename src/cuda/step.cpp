@@ -24,10 +24,10 @@ CUtensorMap encode(const TensorMap& map, void* address) {
   std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
   CUtensorMap encoded{};
   if (!map.window) {
-    const std::array box{box_columns, rows};
-    check(driver().cuTensorMapEncodeTiled(&encoded, type, 2, address, extents.data(), strides.data(),
-                                          box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-                                          promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+    const std::array box{box_columns, rows, 1U};
+    check(driver().cuTensorMapEncodeTiled(
+        &encoded, type, extents.size(), address, extents.data(), strides.data(), box.data(), steps.data(),
+        CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
     return encoded;
   }
   std::array<int, 2> lower{}, upper{};

@@ -32,10 +32,10 @@ struct Step {
 void chain(std::span<Step> steps, const Target& target);
 
 /// Calls `visitor` with each pointer of the launch, those of its tensor maps included.
-template <class Visitor>
-void for_each_pointer(const Launch& launch, const Visitor& visitor) {
-  for (const Pointer& pointer : launch.pointers) visitor(pointer);
-  for (const TensorMap& map : launch.maps) visitor(map.base);
+template <class MaybeConstLaunch, class Visitor>
+void for_each_pointer(MaybeConstLaunch& launch, const Visitor& visitor) {
+  for (auto& pointer : launch.pointers) visitor(pointer);
+  for (auto& map : launch.maps) visitor(map.base);
 }
 
 }  // namespace tfkiln::cuda

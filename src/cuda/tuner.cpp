@@ -2,79 +2,75 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <iterator>
 #include <limits>
 #include <map>
-#include <random>
+#include <numeric>
+#include <set>
 #include <sstream>
 
 #include "base/text.h"
 #include "cuda/codegen/nvrtc.h"
 #include "cuda/fingerprint.h"
-#include "cuda/stopwatch.h"
+#include "cuda/test_bench.h"
 
 namespace tfkiln::cuda {
 namespace {
 
-constexpr double never = std::numeric_limits<double>::infinity();
+/// The time of a candidate that cannot run here, as records keep it.
+constexpr double never = 1e30;
 
-struct Verdict {
-  std::size_t candidate = 0;
-  double microseconds = never;
+/// Tasks with the same kernels, which are timed once and decided together.
+struct Contest {
+  std::string key;
+  std::vector<std::size_t> tasks;
+  /// By candidate, alone.
+  std::vector<double> microseconds;
+
+  double best() const { return std::ranges::min(microseconds); }
 };
 
-/// Stands in for all of a candidate's memory, weights too, so that nothing is packed just to be timed.
-class Sandbox {
- public:
-  explicit Sandbox(const Candidate& candidate) : bytes_(candidate.scratch_bytes) {
+/// For each contest, the candidate to take; `declined` leaves optional tasks out.
+using Choices = std::vector<int>;
+constexpr int declined = -1;
+
+/// Below this, compiling the alternatives costs more than any of them could ever save.
+bool is_trivial(const Task& task) {
+  std::int64_t bytes = 0;
+  for (const Launch& launch : task.candidates[0].launches)
+    for_each_pointer(launch, [&](const Pointer& pointer) { bytes += pointer.bytes; });
+  return task.flops < 1e5 && bytes < 100'000;
+}
+
+template <class Number>
+std::vector<Number> numbers_in(const std::optional<std::string>& record) {
+  std::istringstream words(record.value_or(""));
+  return {std::istream_iterator<Number>(words), {}};
+}
+
+bool can_open(const Candidate& candidate) {
+  try {
     for (const Launch& launch : candidate.launches) {
-      for_each_pointer(launch, [&](const Pointer& pointer) {
-        if (pointer.kind != Pointer::Kind::scratch &&
-            offsets_.try_emplace(identity(pointer), bytes_).second) {
-          bytes_ += round_up(std::max<std::int64_t>(pointer.bytes, 1), memory_alignment);
-        }
-      });
+      if (launch.open_library) launch.open_library();
     }
+    return true;
+  } catch (const DeviceError&) {
+    return false;
   }
-
-  std::int64_t bytes() const { return bytes_; }
-  std::int64_t offset(const Pointer& pointer) const {
-    return pointer.kind == Pointer::Kind::scratch ? 0 : offsets_.at(identity(pointer));
-  }
-
- private:
-  using Identity = std::tuple<Pointer::Kind, ir::NodeId, const Weight*>;
-  static Identity identity(const Pointer& pointer) {
-    return {pointer.kind, pointer.node, pointer.weight.get()};
-  }
-
-  std::int64_t bytes_;
-  std::map<Identity, std::int64_t> offsets_;
-};
-
-/// Small values of both signs, whether read as halves or as floats. Zeros would run faster than real data.
-Memory noise(const Device& device, std::int64_t bytes, CUstream stream) {
-  std::vector<std::uint16_t> pattern(std::min<std::int64_t>(bytes / 2, 1 << 16));
-  std::minstd_rand random;
-  for (std::uint16_t& half : pattern) half = 0x2800 | (random() & 0x87ff);
-  Memory memory = device.allocate(bytes);
-  std::int64_t filled = 2 * std::ssize(pattern);
-  copy_async(memory.get(), pattern.data(), filled, stream);
-  for (; filled < bytes; filled *= 2)
-    copy_async(offset_by(memory.get(), filled), memory.get(), std::min(filled, bytes - filled), stream);
-  return memory;
 }
 
 class Tuner {
  public:
-  Tuner(std::span<const Task> tasks, const Device& device, const Target& target, CodeLibrary& code,
-        RecordStore& records)
-      : tasks_(tasks),
+  Tuner(const Layout& layout, std::span<const Task> tasks, const Device& device, CodeLibrary& code,
+        RecordStore& records, const Progress& progress)
+      : layout_(layout),
+        tasks_(tasks),
         device_(device),
-        target_(target),
         code_(code),
         records_(records),
-        keys_(tasks.size()),
-        parts_(tasks.size()) {
+        progress_(progress),
+        parts_(tasks.size()),
+        contest_of_(tasks.size(), -1) {
     std::map<int, std::size_t> doer;
     for (std::size_t i = 0; i < tasks.size(); ++i) {
       if (!tasks[i].optional) doer[tasks[i].groups.back()] = i;
@@ -83,137 +79,181 @@ class Tuner {
       for (const int group : tasks[i].groups) {
         if (tasks[i].optional && doer.contains(group)) parts_[i].push_back(doer[group]);
       }
-      // Below this, compiling the alternatives costs more than any of them could ever save.
-      if (tasks[i].flops < 1e5 && Sandbox(tasks[i].candidates[0]).bytes() < 100'000) continue;
+      if (is_trivial(tasks[i])) continue;
       if (tasks[i].optional || tasks[i].candidates.size() > 1) enter(i);
       for (const std::size_t part : parts_[i]) enter(part);
     }
   }
 
-  std::vector<Pick> pick(const Progress& progress) {
-    measure_unknown(progress);
-    std::vector<bool> chosen(tasks_.size());
-    for (std::size_t i = 0; i < tasks_.size(); ++i) chosen[i] = !tasks_[i].optional;
-    for (std::size_t i = 0; i < tasks_.size(); ++i) {
-      if (!tasks_[i].optional ||
-          !std::ranges::all_of(parts_[i], [&](std::size_t part) { return chosen[part]; }))
-        continue;
-      double apart = 0;
-      for (const std::size_t part : parts_[i]) apart += verdict(part).microseconds;
-      chosen[i] = keys_[i].empty() || verdict(i).microseconds < apart;
-      for (const std::size_t part : parts_[i]) chosen[part] = !chosen[i];
+  std::vector<Pick> pick() {
+    if (contests_.empty()) return picks({});
+    std::string identity;
+    for (const int contest : contest_of_) identity += contest < 0 ? "," : contests_[contest].key;
+    const std::string key = "plan-" + fingerprint(identity);
+    Choices choices = numbers_in<int>(records_.find(key));
+    if (!is_usable(choices)) {
+      TestBench bench(device_, layout_, code_);
+      time_alone(bench);
+      choices = settle(bench, best_alone());
+      records_.add(key, join(choices, " "));
     }
-    std::vector<Pick> picks;
-    for (std::size_t i = 0; i < tasks_.size(); ++i) {
-      if (chosen[i]) picks.push_back({&tasks_[i], &tasks_[i].candidates[verdict(i).candidate]});
-    }
-    return picks;
+    records_.keep(key, join(choices, " "));
+    return picks(choices);
   }
 
  private:
-  /// Makes a task one that needs a verdict. Tasks with the same kernels share one.
+  const Task& task_of(const Contest& contest) const { return tasks_[contest.tasks.front()]; }
+
   void enter(std::size_t task) {
-    std::string identity = target_.name;
+    if (contest_of_[task] >= 0) return;
+    std::string identity = text("{} {}", layout_.target().name, tasks_[task].optional);
     for (const Candidate& candidate : tasks_[task].candidates) {
-      for (const Launch& launch : candidate.launches) identity += kernel_key(launch.source, target_);
+      for (const Launch& launch : candidate.launches) identity += kernel_key(launch.source, layout_.target());
     }
-    keys_[task] = "choice-" + fingerprint(identity);
-    if (verdicts_.contains(keys_[task])) return;
-    const std::optional<Verdict> known = recall(task);
-    verdicts_[keys_[task]] = known.value_or(Verdict{});
-    if (!known) unknown_.push_back(task);
+    const auto [entry, is_new] = by_key_.try_emplace("times-" + fingerprint(identity), contests_.size());
+    if (is_new) contests_.push_back({.key = entry->first});
+    contests_[entry->second].tasks.push_back(task);
+    contest_of_[task] = entry->second;
   }
 
-  Verdict verdict(std::size_t task) const {
-    return keys_[task].empty() ? Verdict{} : verdicts_.at(keys_[task]);
+  /// A record may name a library that this machine lacks.
+  bool is_usable(const Choices& choices) const {
+    return std::ranges::equal(choices, contests_, [&](int choice, const Contest& contest) {
+      const Task& task = task_of(contest);
+      return choice == declined
+                 ? task.optional
+                 : choice >= 0 && choice < std::ssize(task.candidates) && can_open(task.candidates[choice]);
+    });
   }
 
-  std::optional<Verdict> recall(std::size_t task) {
-    const auto record = records_.find(keys_[task]);
-    std::istringstream fields(record.value_or(""));
-    Verdict known;
-    if (!(fields >> known.candidate >> known.microseconds) ||
-        known.candidate >= tasks_[task].candidates.size())
-      return std::nullopt;
-    try {
-      for (const Launch& launch : tasks_[task].candidates[known.candidate].launches) {
-        if (launch.open_library) launch.open_library();
-      }
-    } catch (const DeviceError&) {
-      return std::nullopt;  // The library that won is not on this machine.
+  std::vector<Pick> picks(const Choices& choices) const {
+    const auto choice = [&](std::size_t task) {
+      return contest_of_[task] < 0 ? 0 : choices[contest_of_[task]];
+    };
+    std::vector<bool> chosen(tasks_.size());
+    for (std::size_t i = 0; i < tasks_.size(); ++i) chosen[i] = !tasks_[i].optional;
+    for (std::size_t i = 0; i < tasks_.size(); ++i) {
+      if (!tasks_[i].optional || choice(i) == declined ||
+          !std::ranges::all_of(parts_[i], [&](std::size_t part) { return chosen[part]; }))
+        continue;
+      chosen[i] = true;
+      for (const std::size_t part : parts_[i]) chosen[part] = false;
     }
-    records_.keep(keys_[task], *record);
-    return known;
+    std::vector<Pick> found;
+    for (std::size_t i = 0; i < tasks_.size(); ++i) {
+      if (chosen[i]) found.push_back({&tasks_[i], &tasks_[i].candidates[choice(i)]});
+    }
+    return found;
   }
 
-  void measure_unknown(const Progress& progress) {
-    if (unknown_.empty()) return;
+  void time_alone(TestBench& bench) {
     std::vector<Pick> entrants;
-    std::int64_t bytes = 0;
-    for (const std::size_t task : unknown_) {
-      for (const Candidate& candidate : tasks_[task].candidates) {
-        entrants.push_back({&tasks_[task], &candidate});
-        bytes = std::max(bytes, Sandbox(candidate).bytes());
-      }
+    std::vector<Contest*> unknown;
+    for (Contest& contest : contests_) {
+      const Task& task = task_of(contest);
+      for (const Candidate& candidate : task.candidates) entrants.push_back({&task, &candidate});
+      contest.microseconds = numbers_in<double>(records_.find(contest.key));
+      const auto still_holds = [&](double time, const Candidate& candidate) {
+        return time == never || can_open(candidate);
+      };
+      if (!std::ranges::equal(contest.microseconds, task.candidates, still_holds))
+        unknown.push_back(&contest);
     }
+    for (const Task& task : tasks_) entrants.push_back({&task, task.candidates.data()});
     code_.compile(entrants);
-    const Stopwatch stopwatch(device_, target_);
-    memory_ = noise(device_, bytes, stopwatch.stream());
-    for (std::size_t done = 0; done < unknown_.size(); ++done) {
-      const std::string& key = keys_[unknown_[done]];
-      const Verdict best = verdicts_[key] = race(tasks_[unknown_[done]], stopwatch);
-      const std::string record = text("{} {}", best.candidate, best.microseconds);
-      records_.add(key, record);
-      records_.keep(key, record);
-      if (progress) progress("timing kernels", done + 1, unknown_.size());
-    }
-  }
-
-  Verdict race(const Task& task, const Stopwatch& stopwatch) {
-    Verdict best;
-    for (std::size_t i = 0; i < task.candidates.size(); ++i) {
-      const Candidate& candidate = task.candidates[i];
-      const Sandbox sandbox(candidate);
-      double microseconds = never;
-      try {
-        microseconds = stopwatch.microseconds(code_.load(candidate), [&](const Pointer& pointer) {
-          return offset_by(memory_.get(), sandbox.offset(pointer));
-        });
-      } catch (const DeviceError& error) {
-        // A library may be missing, or may decline; tfkiln's own kernels may not fail.
-        if (std::ranges::none_of(candidate.launches,
-                                 [](const Launch& launch) { return bool(launch.open_library); })) {
-          fail<DeviceError>("the kernel '{}' for {} failed: {}", candidate.name, task.origin, error.what());
-        }
+    for (std::size_t done = 0; done < unknown.size(); ++done) {
+      Contest& contest = *unknown[done];
+      const Task& task = task_of(contest);
+      contest.microseconds.clear();
+      for (const Candidate& candidate : task.candidates) {
+        contest.microseconds.push_back(std::min(never, bench.microseconds({&task, &candidate})));
+        log("alone", contest.microseconds.back(), task, candidate.name);
       }
-      if (logs_)
-        fmt::print(stderr, "tfkiln: {:9.2f} us  {:8.4f} GFLOP  {}  {}\n", microseconds, task.flops / 1e9,
-                   task.origin, candidate.name);
-      if (microseconds < best.microseconds) best = {i, microseconds};
+      records_.add(contest.key, join(contest.microseconds, " "));
+      if (progress_) progress_("timing kernels", done + 1, unknown.size());
     }
-    return best;
   }
 
+  /// A contest's options, with what each costs alone, cheapest first.
+  std::vector<std::pair<double, int>> ranking(const Contest& contest) const {
+    std::vector<std::pair<double, int>> options;
+    for (const double time : contest.microseconds) options.emplace_back(time, options.size());
+    if (task_of(contest).optional) {
+      double apart = 0;
+      for (const std::size_t part : parts_[contest.tasks.front()])
+        apart += contests_[contest_of_[part]].best();
+      options.emplace_back(apart, declined);
+    }
+    std::ranges::sort(options);
+    return options;
+  }
+
+  Choices best_alone() const {
+    Choices choices;
+    for (const Contest& contest : contests_) choices.push_back(ranking(contest).front().second);
+    return choices;
+  }
+
+  /// Tries each close runner-up in the whole graph, and keeps those that make it faster.
+  Choices settle(TestBench& bench, Choices choices) const {
+    constexpr double longest_microseconds = 2000, close = 1.4;
+    constexpr std::size_t most_steps = 400, most_options = 6;
+    double roughly = 0;
+    for (const Pick& pick : picks(choices)) {
+      const int contest = contest_of_[pick.task - tasks_.data()];
+      roughly += contest < 0 ? 1 : contests_[contest].best();
+    }
+    if (roughly > longest_microseconds || picks(choices).size() > most_steps || picks(choices).size() == 1 ||
+        std::getenv("KX_NOSETTLE"))
+      return choices;
+    double best = bench.microseconds(picks(choices), roughly);
+    log("whole", best, tasks_.front(), "as timed alone");
+    for (std::size_t i = 0; i < contests_.size(); ++i) {
+      const auto options = ranking(contests_[i]);
+      for (std::size_t rank = 1;
+           rank < std::min(options.size(), most_options) && options[rank].first < close * options[0].first;
+           ++rank) {
+        Choices trial = choices;
+        trial[i] = options[rank].second;
+        const std::vector<Pick> tried = picks(trial);
+        if (tried == picks(choices)) continue;
+        const double time = bench.microseconds(tried, roughly);
+        const Task& task = task_of(contests_[i]);
+        log("whole", time, task, trial[i] == declined ? "apart" : task.candidates[trial[i]].name);
+        // A gain within the noise would only move the bar.
+        if (time < best - std::max(0.1, 5e-4 * best)) best = time, choices = trial;
+      }
+      if (progress_) progress_("timing the model", i + 1, contests_.size());
+    }
+    return choices;
+  }
+
+  void log(std::string_view scope, double microseconds, const Task& task, const std::string& name) const {
+    if (logs_)
+      fmt::print(stderr, "tfkiln: {} {:9.2f} us  {:8.4f} GFLOP  {}  {}\n", scope, microseconds,
+                 task.flops / 1e9, task.origin, name);
+  }
+
+  const Layout& layout_;
   std::span<const Task> tasks_;
   const Device& device_;
-  const Target& target_;
   CodeLibrary& code_;
   RecordStore& records_;
+  const Progress& progress_;
   const bool logs_ = std::getenv("TFKILN_LOG_TUNING") != nullptr;
-  /// Empty for a task that takes its first candidate untimed.
-  std::vector<std::string> keys_;
   /// The tasks that each optional one would replace.
   std::vector<std::vector<std::size_t>> parts_;
-  std::map<std::string, Verdict> verdicts_;
-  std::vector<std::size_t> unknown_;
-  Memory memory_;
+  /// By task; negative for one that takes its first candidate untimed.
+  std::vector<int> contest_of_;
+  std::vector<Contest> contests_;
+  std::map<std::string, int> by_key_;
 };
 
 }  // namespace
 
-std::vector<Pick> tune(std::span<const Task> tasks, const Device& device, const Target& target,
+std::vector<Pick> tune(const Layout& layout, std::span<const Task> tasks, const Device& device,
                        CodeLibrary& code, RecordStore& records, const Progress& progress) {
-  return Tuner(tasks, device, target, code, records).pick(progress);
+  return Tuner(layout, tasks, device, code, records, progress).pick();
 }
 
 }  // namespace tfkiln::cuda

@@ -4,11 +4,15 @@
 #include <vector>
 
 #include "cuda/code_library.h"
+#include "cuda/layout.h"
 
 namespace tfkiln::cuda {
 
 /// Picks the fastest way to run a graph, by the records where they have it and by measurement otherwise.
-std::vector<Pick> tune(std::span<const Task> tasks, const Device& device, const Target& target,
+///
+/// Candidates are first timed alone. In a short model, the close calls are then settled by timing the whole,
+/// since what a small kernel costs depends on how it overlaps its neighbours.
+std::vector<Pick> tune(const Layout& layout, std::span<const Task> tasks, const Device& device,
                        CodeLibrary& code, RecordStore& records, const Progress& progress);
 
 }  // namespace tfkiln::cuda

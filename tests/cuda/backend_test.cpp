@@ -8,7 +8,6 @@
 #include "cuda/codegen/nvrtc.h"
 #include "cuda/gpu.h"
 #include "cuda/layout.h"
-#include "cuda/rewrite.h"
 #include "cuda/tasks/tasks.h"
 #include "ir/text.h"
 #include "passes/simplify.h"
@@ -46,14 +45,14 @@ TEST(Layout, NarrowsAroundProductsButNotWhereAMaskReaches) {
 
 TEST(Planning, CompilesRandomGraphs) {
   for (unsigned seed = 0; seed < 300; ++seed) {
-    const cuda::Layout layout(passes::fuse(cuda::rewrite_for(hopper, RandomGraph::make(seed))), hopper);
+    const auto layout = lay_out(RandomGraph::make(seed), hopper);
     std::size_t done = 0;
-    for (const cuda::Task& task : cuda::make_tasks(layout)) {
+    for (const cuda::Task& task : cuda::make_tasks(*layout)) {
       ASSERT_FALSE(task.candidates.empty()) << "seed " << seed;
       done += task.optional ? 0 : task.groups.size();
       if (seed < 6) cuda::compile_kernel(task.candidates[0].launches.back().source, hopper);
     }
-    EXPECT_EQ(done, layout.groups().size()) << "seed " << seed;
+    EXPECT_EQ(done, layout->groups().size()) << "seed " << seed;
   }
 }
 

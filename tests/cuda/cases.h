@@ -11,7 +11,7 @@ namespace tfkiln::testing {
 /// A small graph, of odd sizes, that exercises one family of kernels.
 struct KernelCase {
   std::string name;
-  /// The start of the name of a candidate that it must get in FP16 on Hopper.
+  /// Part of the name of a candidate that it must get in FP16 on Hopper.
   std::string kernel;
   std::function<ir::Graph()> make;
   /// Planning for a small GPU gives small graphs the many tiles to a block that large ones have.

@@ -10,7 +10,6 @@
 #include "cuda/executable.h"
 #include "cuda/gpu.h"
 #include "cuda/parallel.h"
-#include "cuda/rewrite.h"
 #include "cuda/tasks/tasks.h"
 #include "passes/simplify.h"
 #include "support/tensors.h"
@@ -41,21 +40,12 @@ cuda::Target target_for(const KernelCase& test, const Mode& mode) {
           .precision = mode.precision};
 }
 
-cuda::Layout lay_out(const ir::Graph& graph, const cuda::Target& target) {
-  return {passes::fuse(cuda::rewrite_for(target, passes::simplify(graph))), target};
-}
-
-bool is_library(const Pick& pick) {
-  return std::ranges::any_of(pick.candidate->launches,
-                             [](const auto& launch) { return bool(launch.open_library); });
-}
-
 /// The first candidate of each task and the libraries' or, if `all`, every candidate.
 std::vector<Pick> entrants(const std::vector<Task>& tasks, bool all) {
   std::vector<Pick> picks;
   for (const Task& task : tasks) {
     for (const cuda::Candidate& candidate : task.candidates) {
-      if (all || &candidate == task.candidates.data() || is_library({&task, &candidate}))
+      if (all || &candidate == task.candidates.data() || candidate.uses_library())
         picks.push_back({&task, &candidate});
     }
   }
@@ -88,7 +78,7 @@ TEST_P(Compiles, OneKernelOfEachFamily) {
   std::vector<std::pair<std::string, cuda::Target>> sources;
   for (const KernelCase& test : kernel_cases()) {
     const cuda::Target target = target_for(test, GetParam());
-    const std::vector<Task> tasks = cuda::make_tasks(lay_out(test.make(), target));
+    const std::vector<Task> tasks = cuda::make_tasks(*lay_out(passes::simplify(test.make()), target));
     std::vector<std::string> names;
     for (const Pick& pick : entrants(tasks, true)) {
       names.push_back(pick.candidate->name);
@@ -98,7 +88,7 @@ TEST_P(Compiles, OneKernelOfEachFamily) {
       }
     }
     if (GetParam().name == modes[0].name) {
-      EXPECT_THAT(names, ::testing::Contains(::testing::StartsWith(test.kernel))) << test.name;
+      EXPECT_THAT(names, ::testing::Contains(::testing::HasSubstr(test.kernel))) << test.name;
     }
   }
   cuda::parallel_for(sources.size(), [&](std::size_t i) {
@@ -116,16 +106,15 @@ class Kernels : public GpuTest, public ::testing::WithParamInterface<std::size_t
     if (mode.capability > real_capability || (mode.capability == 90 && real_capability != 90)) return;
     cuda::Target target = target_for(test, mode);
     target.emulated = mode.capability != real_capability;
-    const cuda::Layout layout = lay_out(graph, target);
-    const std::vector<Task> tasks = cuda::make_tasks(layout);
+    const auto layout = lay_out(passes::simplify(graph), target);
+    const std::vector<Task> tasks = cuda::make_tasks(*layout);
     const std::vector<Pick> forced = entrants(tasks, mode.name == modes[0].name);
     cuda::CodeLibrary code(*device, target, records_, {});
     code.compile(forced);
     for (const Pick& pick : forced) {
       SCOPED_TRACE(text("{}, group {}: {}", mode.name, pick.task->groups.back(), pick.candidate->name));
-      const auto executable =
-          make_executable(*device, {layout, picks_with(tasks, pick), *device, code, weights_},
-                          std::make_shared<cuda::FaultRegistry>());
+      const auto executable = make_executable(*device, {*layout, picks_with(tasks, pick), code}, weights_,
+                                              std::make_shared<cuda::FaultRegistry>());
       EXPECT_TRUE(are_close(run(*executable, graph, inputs), expected, mode.tolerance));
     }
   }

@@ -42,11 +42,16 @@ std::string print_offset(const View& view, std::string_view index) {
 }
 
 std::string print_offset(const View& view, std::int64_t columns, std::string_view column) {
-  // Kept apart, the two terms are shared between the many accesses that a thread makes.
-  if (const auto parts = split_view(view, columns)) {
-    return print_offset(parts->by_row, "row") + " + " + print_offset(parts->by_column, column);
-  }
   return print_offset(view, text("row * Index({}) + {}", columns, column));
+}
+
+std::string print_address(const View& view, std::int64_t columns, std::string_view column) {
+  // Kept apart, the two terms are shared between a thread's many accesses. Neither may then wrap around.
+  const auto parts = split_view(view, columns);
+  if (!parts || std::ranges::any_of(view.strides, [](std::int64_t stride) { return stride < 0; })) {
+    return text(" + ({})", print_offset(view, columns, column));
+  }
+  return text(" + ({}) + ({})", print_offset(parts->by_row, "row"), print_offset(parts->by_column, column));
 }
 
 Run run_of(const View& view, int width) {

@@ -23,6 +23,9 @@ std::string print_offset(const passes::View& view, std::string_view index);
 /// C++ for view(row * columns + column), in the variable `row` and the expression `column`.
 std::string print_offset(const passes::View& view, std::int64_t columns, std::string_view column);
 
+/// The same, as terms to add to a pointer.
+std::string print_address(const passes::View& view, std::int64_t columns, std::string_view column);
+
 /// What `width` neighbouring indices, from a multiple of `width`, address.
 enum class Run : std::uint8_t { one_element, aligned_vector, scattered };
 Run run_of(const passes::View& view, int width);

@@ -70,9 +70,15 @@ class FunctorPrinter {
     return width;
   }
 
+  std::optional<std::ptrdiff_t> supplied_position(const Instruction& step) const {
+    const auto found = std::ranges::find(access_.supplied, step.buffer);
+    return found == access_.supplied.end() ? std::nullopt : std::optional(found - access_.supplied.begin());
+  }
+
   bool is_preloaded(int i) const {
     const Instruction& step = program_[i];
     if (step.kind == Kind::gather) return !late_[i];
+    if (supplied_position(step)) return false;
     return step.kind == Kind::load && (access_.preloads_constants || !kernel_.is_constant(step.buffer));
   }
 
@@ -89,12 +95,13 @@ class FunctorPrinter {
         widths_[i] == 1 ||
         (run_of(step.view, access_.width) == Run::aligned_vector &&
          (step.kind == Kind::load || (widths_[step.arguments[0]] == 1 && step.stride % access_.width == 0)));
-    std::string offset = print_offset(step.view, access_.columns, whole ? "column" : "column + j");
+    const std::string_view stored = cuda_type(kernel_.storage(step.buffer));
+    std::string address = text("static_cast<const {}*>(p.pointers[{}]){}", stored, kernel_.slot(step.buffer),
+                               print_address(step.view, access_.columns, whole ? "column" : "column + j"));
     if (step.kind == Kind::gather)
-      offset += text(" + Index({}) * Index({})", element(step.arguments[0]), step.stride);
-    const std::string type = text("{}, {}", cuda_type(kernel_.storage(step.buffer)), whole ? widths_[i] : 1);
-    std::string value = text("::load<{}, {}>(p.pointers[{}], {})", type, kernel_.is_constant(step.buffer),
-                             kernel_.slot(step.buffer), offset);
+      address += text(" + Index({}) * Index({})", element(step.arguments[0]), step.stride);
+    const std::string type = text("{}, {}", stored, whole ? widths_[i] : 1);
+    std::string value = text("::load<{}, {}>({}, 0)", type, kernel_.is_constant(step.buffer), address);
     if (step.kind == Kind::gather) value = text("({} ? {} : Vec<{}>{{}})", range_check(step), value, type);
     return whole ? text("      m{} = {};\n", i, value)
                  : text("      UNROLL for (int j = 0; j < width; ++j) m{}[j] = {}[0];\n", i, value);
@@ -129,6 +136,7 @@ class FunctorPrinter {
 
   std::string print_value(int i) const {
     const Instruction& step = program_[i];
+    if (const auto position = supplied_position(step)) return text("supplied[{}]", *position);
     switch (step.kind) {
       case Kind::load:
       case Kind::gather:
@@ -155,7 +163,8 @@ class FunctorPrinter {
     std::string code;
     if (step.kind != Kind::reduce && !is_preloaded(i)) {
       for (const int argument : step.arguments) code += compute(argument, ready);
-      if (step.buffer >= 0) code += text("      {} m{};\n{}", stored_type(i), i, read(i));
+      if (step.buffer >= 0 && !supplied_position(step))
+        code += text("      {} m{};\n{}", stored_type(i), i, read(i));
     }
     std::string value = print_value(i);
     // A model that computes in halves rounds after every step.
@@ -219,7 +228,9 @@ class FunctorPrinter {
     if (!reductions_.empty()) return ", const Totals& totals";
     const auto anchor = std::ranges::find(program_, Kind::anchor, &Instruction::kind);
     if (anchor == program_.end()) return "";
-    return text(", const Vec<{}, width>& anchor", cuda_type(widened(anchor->dtype)));
+    return text(
+        ", const Vec<{}, width>& anchor{}", cuda_type(widened(anchor->dtype)),
+        access_.supplied.empty() ? "" : text(", const Vec<float, {}>& supplied", access_.supplied.size()));
   }
 
   KernelWriter& kernel_;
@@ -257,6 +268,22 @@ passes::Program reading(const Layout& layout, const passes::Operand& operand) {
            .dtype = layout.node(operand.buffer).type.dtype,
            .buffer = operand.buffer,
            .view = operand.view.merged()}};
+}
+
+passes::Program pruned(const passes::Program& program, int result) {
+  std::vector<bool> needed(result + 1);
+  needed[result] = true;
+  for (int i = result; i >= 0; --i) {
+    for (const int argument : program[i].arguments) needed[argument] = needed[argument] || needed[i];
+  }
+  passes::Program kept;
+  std::vector<int> moved(result + 1);
+  for (int i = 0; i <= result; ++i) {
+    if (!needed[i]) continue;
+    moved[i] = static_cast<int>(kept.size());
+    for (int& argument : kept.emplace_back(program[i]).arguments) argument = moved[argument];
+  }
+  return kept;
 }
 
 double instruction_count(const passes::Program& program) {

@@ -22,6 +22,8 @@ struct Access {
   DType result = DType::float32;
   /// Whether load() reads constants as well. That hides their latency, and costs registers.
   bool preloads_constants = true;
+  /// Buffers with one value for each row, which the template passes to operator() instead.
+  std::vector<ir::NodeId> supplied;
 };
 
 struct Grid {

@@ -129,16 +129,16 @@ Handle<CUevent> Device::make_event(bool timed) const {
   return own(event, driver().cuEventDestroy);
 }
 
-Handle<CUfunction> Device::load(const std::string& image, int shared_bytes) const {
+Handle<CUfunction> Device::load(const std::string& image, int shared_bytes, bool brief) const {
   CUmodule module = nullptr;
   check(driver().cuModuleLoadData(&module, image.c_str()));
   const auto owner = own(module, driver().cuModuleUnload);
   CUfunction function = nullptr;
   check(driver().cuModuleGetFunction(&function, module, "kernel"));
   check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes));
-  if (const char* kx = std::getenv("KX_CARVE")) {
+  if (brief) {
     check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                                      std::atoi(kx)));
+                                      CU_SHAREDMEM_CARVEOUT_MAX_SHARED));
   }
   return {owner, function};
 }

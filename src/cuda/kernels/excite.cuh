@@ -2,87 +2,149 @@
 
 #include "warp_mma.cuh"
 
-// The gate of a squeeze-and-excite: finishes each image's channel sums and runs two small dense layers,
-// whose weights wait in registers. A block takes a slice of the second layer's outputs for some images.
-//
-// Weights are pairs of halves along the depth: [hidden][channels / 2], then [hidden / 2][outputs].
+// The gate of a squeeze-and-excite: finishes each image's channel sums and runs two small dense layers on
+// tensor cores. A block takes up to 8 images, as a fragment's columns, and a slice of the outputs. Its
+// weights are the fragments' rows, and wait in registers: [16 features][16 of depth][lane].
 
-template <class T>
-INLINE float dot_pair(u32 weights, const float* values, float sum) {
-  const auto w = bit_cast<Vec<T, 2>>(weights);
-  const auto v = load<float, 2>(values, 0);
-  return fmaf(widen(w[1]), v[1], fmaf(widen(w[0]), v[0], sum));
-}
+template <class C>
+class Excite {
+  using T = typename C::Operand;
+  static constexpr int warps = C::threads / 32, steps = ceil_div(C::channels, 16),
+                       own_steps = ceil_div(steps, warps);
+  static constexpr int hidden_steps = ceil_div(C::hidden, 16),
+                       slices = ceil_div(C::outputs, 16 * C::own_outputs * warps);
+  static constexpr int vectors = C::channels / 4, items = C::block_images * vectors;
+  /// Neighbouring lanes share out the partial sums of the same four channels.
+  static constexpr int sharers = C::sharers, rounds = ceil_div(items * sharers, C::threads);
+  static constexpr int squeezed_pitch = 16 * steps + 8, hidden_pitch = 16 * hidden_steps + 8;
+  static constexpr int hidden_at = 16 * squeezed_pitch, parts_at = hidden_at + 16 * hidden_pitch;
+  static constexpr int hidden_items = 16 * hidden_steps * C::block_images,
+                       hidden_rounds = ceil_div(hidden_items, C::threads);
+  static_assert(parts_at + 512 * hidden_steps * warps <= C::shared_bytes);
+
+ public:
+  INLINE explicit Excite(const Params& p) : p_(p) {
+    UNROLL for (int h = 0; h < hidden_steps; ++h) {
+      UNROLL for (int i = 0; i < own_steps; ++i) first_[h][i] =
+          fragment(C::first, h * steps + min(i * warps + warp_, steps - 1));
+      UNROLL for (int i = 0; i < C::own_outputs; ++i) {
+        second_[i][h] = fragment(C::second, min(first_output(i), C::outputs - 1) / 16 * hidden_steps + h);
+      }
+    }
+    UNROLL for (int i = 0; i < hidden_rounds; ++i) {
+      hiddens_[i].load(p, 0, min((i * C::threads + threadIdx.x) / C::block_images, C::hidden - 1));
+    }
+    UNROLL for (int i = 0; i < 2 * C::own_outputs; ++i) {
+      gates_[i].load(p, 0, min(first_output(i / 2) + i % 2 * 8 + quad(), C::outputs - 1));
+    }
+    for (u32 at = threadIdx.x; at < parts_at / 16; at += C::threads)
+      store(shared_memory, 4 * at, Vec<u32, 4>{});
+    __syncthreads();
+  }
+
+  INLINE void run() {
+    await_inputs();
+    squeeze();
+    __syncthreads();
+    multiply_first();
+    __syncthreads();
+    finish_hidden();
+    __syncthreads();
+    write_gates();
+  }
+
+ private:
+  INLINE u32 first_output(int i) const {
+    return ((blockIdx.x % slices * C::own_outputs + i) * warps + warp_) * 16;
+  }
+  INLINE static Index image(u32 column) { return blockIdx.x / slices * C::block_images + column; }
+  INLINE Vec<u32, 4> fragment(int pointer, u32 index) const {
+    return load<u32, 4>(p_.pointers[pointer], (index * 32 + lane()) * 4);
+  }
+
+  /// Multiplies by 16 of the depth of `rows`, which holds one row for each image.
+  template <int pitch>
+  INLINE static void multiply(float (&sums)[4], const Vec<u32, 4>& weights, const char* rows, u32 step) {
+    const u32* pairs = reinterpret_cast<const u32*>(rows) + quad() * (pitch / 2) + 8 * step + in_quad();
+    mma<T>(sums, weights, pairs[0], pairs[4]);
+  }
+
+  INLINE void squeeze() const {
+    Vec<float, 4> totals[rounds] = {};
+    UNROLL for (int round = 0; round < rounds; ++round) {
+      const u32 item = min((round * C::threads + threadIdx.x) / sharers, items - 1);
+      const Index first =
+          min(image(item / vectors), Index{C::images - 1}) * C::parts * C::channels + item % vectors * 4;
+#pragma unroll 16
+      for (int i = 0; i < ceil_div(C::parts, sharers); ++i) {
+        const u32 part = i * sharers + threadIdx.x % sharers;
+        const auto more = load<float, 4>(p_.pointers[C::sums], first + min(part, C::parts - 1) * C::channels);
+        UNROLL for (int j = 0; j < 4; ++j) totals[round][j] += part < C::parts ? more[j] : 0;
+      }
+    }
+    UNROLL for (int round = 0; round < rounds; ++round) {
+      UNROLL for (int gap = 1; gap < sharers; gap *= 2) {
+        UNROLL for (int j = 0; j < 4; ++j) totals[round][j] += shuffle_xor(totals[round][j], gap);
+      }
+      const u32 item = (round * C::threads + threadIdx.x) / sharers;
+      typename C::Squeeze mean;
+      mean.load(p_, 0, 0);
+      if (item < items && threadIdx.x % sharers == 0) {
+        store(shared_memory, item / vectors * squeezed_pitch + item % vectors * 4, mean(p_, totals[round]));
+      }
+    }
+  }
+
+  /// Each warp takes a share of the depth, and leaves its sums as [warp][hidden][image].
+  INLINE void multiply_first() const {
+    UNROLL for (int h = 0; h < hidden_steps; ++h) {
+      float sums[4] = {};
+      UNROLL for (int i = 0; i < own_steps; ++i) {
+        if (i * warps + warp_ < steps)
+          multiply<squeezed_pitch>(sums, first_[h][i], shared_memory, i * warps + warp_);
+      }
+      const u32 at = (warp_ * hidden_steps + h) * 128 + 2 * lane();
+      store(shared_memory + parts_at, at, Vec<float, 2>{sums[0], sums[1]});
+      store(shared_memory + parts_at, at + 64, Vec<float, 2>{sums[2], sums[3]});
+    }
+  }
+
+  INLINE void finish_hidden() const {
+    UNROLL for (int i = 0; i < hidden_rounds; ++i) {
+      const u32 at = i * C::threads + threadIdx.x, unit = at / C::block_images, column = at % C::block_images;
+      if (unit >= C::hidden) continue;
+      Vec<float, 1> sum = {};
+      UNROLL for (int w = 0; w < warps; ++w) sum[0] +=
+          load<float, 1>(shared_memory + parts_at, w * hidden_steps * 128 + 8 * unit + column)[0];
+      store(shared_memory + hidden_at, column * hidden_pitch + unit, hiddens_[i](p_, sum));
+    }
+  }
+
+  INLINE void write_gates() const {
+    UNROLL for (int i = 0; i < C::own_outputs; ++i) {
+      float sums[4] = {};
+      UNROLL for (int h = 0; h < hidden_steps; ++h)
+          multiply<hidden_pitch>(sums, second_[i][h], shared_memory + hidden_at, h);
+      UNROLL for (int j = 0; j < 4; ++j) {
+        const u32 output = first_output(i) + j / 2 * 8 + quad(), column = 2 * in_quad() + j % 2;
+        if (j % 2 < C::block_images && column < C::block_images && image(column) < C::images &&
+            output < C::outputs) {
+          store(p_.pointers[C::output], image(column) * C::outputs + output,
+                gates_[2 * i + j / 2](p_, Vec<float, 1>{sums[j]}));
+        }
+      }
+    }
+  }
+
+  const Params& p_;
+  const u32 warp_ = warp();
+  Vec<u32, 4> first_[hidden_steps][own_steps], second_[C::own_outputs][hidden_steps];
+  typename C::Hidden hiddens_[hidden_rounds];
+  typename C::Gate gates_[2 * C::own_outputs];
+};
 
 template <class C>
 INLINE void excite(const Params& p) {
-  using T = typename C::Operand;
-  constexpr int warps = C::threads / 32, per_warp = ceil_div(C::hidden, warps), pairs = C::channels / 2;
-  constexpr int per_lane = ceil_div(pairs, 32), hidden_pairs = ceil_div(C::hidden, 2);
-  constexpr int slices = ceil_div(C::outputs, C::threads), vectors = C::channels / 4;
-  /// Threads that share the partial sums of the same four channels.
-  constexpr int sharers = least(least(C::threads / vectors, C::parts), 16);
   begin_kernel(p);
-
-  const u32 output = blockIdx.x % slices * C::threads + threadIdx.x, my_output = min(output, C::outputs - 1);
-  u32 first[per_warp][per_lane], second[hidden_pairs];
-  typename C::Hidden hiddens[per_warp];
-  UNROLL for (int i = 0; i < per_warp; ++i) {
-    const u32 unit = min(i * warps + warp(), C::hidden - 1);
-    hiddens[i].load(p, 0, unit);
-    UNROLL for (int j = 0; j < per_lane; ++j) {
-      first[i][j] =
-          32 * j + lane() < pairs ? load<u32, 1>(p.pointers[C::first], unit * pairs + 32 * j + lane())[0] : 0;
-    }
-  }
-  UNROLL for (int j = 0; j < hidden_pairs; ++j) second[j] =
-      load<u32, 1>(p.pointers[C::second], j * C::outputs + my_output)[0];
-  typename C::Gate gate;
-  gate.load(p, 0, my_output);
-  float* squeezed = reinterpret_cast<float*>(shared_memory);
-  float* hidden = squeezed + C::channels * sharers;
-  if (threadIdx.x == 0) hidden[2 * hidden_pairs - 1] = 0;
-  await_inputs();
-
-  for (Index image = blockIdx.x / slices; image < C::images; image += gridDim.x / slices) {
-    const u32 sharer = threadIdx.x / vectors, channel = threadIdx.x % vectors * 4;
-    Vec<float, 4> total = {};
-    if (sharer < sharers) {
-#pragma unroll 16
-      for (int i = 0; i < ceil_div(C::parts, sharers); ++i) {
-        const u32 part = i * sharers + sharer;
-        const auto more = load<float, 4>(
-            p.pointers[C::sums], (image * C::parts + min(part, C::parts - 1)) * C::channels + channel);
-        UNROLL for (int j = 0; j < 4; ++j) total[j] += part < C::parts ? more[j] : 0;
-      }
-      if (sharer > 0) store(squeezed, 4 * threadIdx.x, total);
-    }
-    if constexpr (sharers > 1) __syncthreads();
-    if (sharer == 0) {
-      UNROLL for (int other = 1; other < sharers; ++other) {
-        const auto more = load<float, 4>(squeezed, other * C::channels + channel);
-        UNROLL for (int j = 0; j < 4; ++j) total[j] += more[j];
-      }
-      typename C::Squeeze squeeze;
-      squeeze.load(p, 0, channel);
-      store(squeezed, channel, squeeze(p, total));
-    }
-    __syncthreads();
-
-    UNROLL for (int i = 0; i < per_warp; ++i) {
-      float sum = 0;
-      UNROLL for (int j = 0; j < per_lane; ++j) sum =
-          dot_pair<T>(first[i][j], squeezed + 2 * min(32 * j + lane(), pairs - 1), sum);
-      UNROLL for (int gap = 16; gap > 0; gap /= 2) sum += shuffle_xor(sum, gap);
-      const u32 unit = i * warps + threadIdx.x / 32;
-      if (lane() == 0 && unit < C::hidden) hidden[unit] = hiddens[i](p, Vec<float, 1>{sum})[0];
-    }
-    __syncthreads();
-
-    float sums[2] = {};
-    UNROLL for (int j = 0; j < hidden_pairs; ++j) sums[j % 2] =
-        dot_pair<T>(second[j], hidden + 2 * j, sums[j % 2]);
-    if (output < C::outputs)
-      store(p.pointers[C::output], image * C::outputs + output, gate(p, Vec<float, 1>{sums[0] + sums[1]}));
-  }
+  Excite<C>(p).run();
 }

@@ -61,33 +61,38 @@ INLINE void sync_cluster() {
 
 INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-/// Copies the box at (column, row) of a matrix, to this block or to the first `blocks` of the cluster.
-template <int blocks = 1>
-INLINE void copy_tile(u32 target, const TensorMap& map, u32 barrier, int column, int row) {
-  if constexpr (blocks == 1) {
-    asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3,%4}], "
-        "[%2];" ::"r"(target),
-        "l"(&map), "r"(barrier), "r"(column), "r"(row)
-        : "memory");
-  } else {
-    asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-        "[%0], [%1, {%3,%4}], [%2], %5;" ::"r"(target),
-        "l"(&map), "r"(barrier), "r"(column), "r"(row), "h"(u16{(1 << blocks) - 1})
-        : "memory");
-  }
-}
+/// One copy by the engine: to `target` in this block or, if `multicast`, in each of the cluster's `blocks`.
+template <bool multicast>
+struct Copy {
+  u32 target, barrier;
+  u16 blocks;
 
-/// Copies one tap's channels for a run of output pixels, the first of which has its window at (x, y).
-INLINE void copy_pixels(u32 target, const TensorMap& map, u32 barrier, int channel, int x, int y, int image,
-                        u16 tap_x, u16 tap_y) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
-      "[%0], [%1, {%3,%4,%5,%6}], [%2], {%7,%8};" ::"r"(target),
-      "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(tap_x), "h"(tap_y)
-      : "memory");
-}
+// Operands 0 to 3 are the target, the map, the barrier and the blocks.
+#define TFKILN_COPY(form, place, ...)                                                                   \
+  if constexpr (multicast) {                                                                            \
+    asm volatile("cp.async.bulk.tensor." form ".mbarrier::complete_tx::bytes.multicast::cluster " place \
+                 ", %3;" ::"r"(target),                                                                 \
+                 "l"(&map), "r"(barrier), "h"(blocks), __VA_ARGS__                                      \
+                 : "memory");                                                                           \
+  } else {                                                                                              \
+    asm volatile("cp.async.bulk.tensor." form ".mbarrier::complete_tx::bytes " place ";" ::"r"(target), \
+                 "l"(&map), "r"(barrier), "h"(blocks), __VA_ARGS__                                      \
+                 : "memory");                                                                           \
+  }
+
+  INLINE void tile(const TensorMap& map, int column, int row) const {
+      TFKILN_COPY("2d.shared::cluster.global", "[%0], [%1, {%4,%5}], [%2]", "r"(column), "r"(row))}
+
+  INLINE void tile(const TensorMap& map, int column, int row,
+                   int matrix) const {TFKILN_COPY("3d.shared::cluster.global", "[%0], [%1, {%4,%5,%6}], [%2]",
+                                                  "r"(column), "r"(row), "r"(matrix))}
+
+  /// One tap's channels for a run of output pixels, the first of which has its window at (x, y).
+  INLINE void pixels(const TensorMap& map, int channel, int x, int y, int image, u16 tap_x, u16 tap_y) const {
+    TFKILN_COPY("4d.shared::cluster.global.im2col", "[%0], [%1, {%4,%5,%6,%7}], [%2], {%8,%9}", "r"(channel),
+                "r"(x), "r"(y), "r"(image), "h"(tap_x), "h"(tap_y))
+  }
+};
 
 /// Describes to wgmma a tile with rows of 128 bytes of depth, swizzled as the copy engine leaves them.
 INLINE u64 tile_descriptor(u32 address) {
@@ -101,10 +106,14 @@ INLINE void await_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
 }
 
-/// Keeps the compiler from moving uses of asynchronously written sums across this point.
-template <int rows, int count>
-INLINE void pin(float (&sums)[rows][count]) {
-  UNROLL for (int i = 0; i < rows; ++i) {
-    UNROLL for (int j = 0; j < count; ++j) asm volatile("" : "+f"(sums[i][j])::"memory");
+/// Keeps the compiler from moving uses of registers that wgmma reads or writes across this point.
+template <class T, int rows, int count>
+INLINE void pin(T (&values)[rows][count]) {
+  UNROLL for (int i = 0; i < rows * count; ++i) {
+    if constexpr (same<T, float>) {
+      asm volatile("" : "+f"(values[i / count][i % count])::"memory");
+    } else {
+      asm volatile("" : "+r"(values[i / count][i % count])::"memory");
+    }
   }
 }

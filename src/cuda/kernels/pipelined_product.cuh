@@ -1,31 +1,34 @@
 #pragma once
 
 #include "hopper.cuh"
+#include "moments.cuh"
 
 // A product with constant half-precision weights on Hopper: persistent blocks in which one thread feeds a
 // ring of shared-memory stages through the copy engine, and one or two warpgroups multiply with wgmma.
 //
 // Two warpgroups either share a tile or, if `alternating`, take turns, so that one's epilogue hides behind
-// the other's products. The blocks of a cluster either share each weight tile (`sharing`), or split the depth
-// of one output tile (`splits`).
+// the other's products. Within a cluster, `sharing` blocks fetch one operand's tiles for each other, and
+// `splits` blocks divide the depth of one output tile. The depth may go on into a second input, which sums
+// two products in one.
 //
 // The weights' rows are permuted within each 32 so that a thread's sums are 8 neighbouring columns: a *unit*,
-// which the epilogue takes and stores as one vector. Map 0 is the input and map 1 the weights.
+// which the epilogue takes and stores as one vector. The tensor maps are the weights', then the inputs'.
 
 template <class C>
 class PipelinedProduct {
-  using G = typename C::Geometry;
   using Epilogue = typename C::Epilogue;
   static constexpr int cluster = C::sharing * C::splits;
+  static constexpr int sharing_m = C::shares_input ? 1 : C::sharing, sharing_n = C::sharing / sharing_m;
   static constexpr int groups_per_tile = C::alternating ? 1 : C::warpgroups;
   static constexpr int tile_m = 64 * C::slabs * groups_per_tile;
   static constexpr int input_bytes = tile_m * 128, stage_bytes = input_bytes + C::tile_n * 128;
-  static constexpr u32 steps_per_tap = ceil_div(C::channels, 64), steps = G::taps * steps_per_tap / C::splits;
-  static constexpr u32 tiles_n = ceil_div(C::n, C::tile_n);
-  static constexpr u32 tiles = ceil_div(C::m, tile_m* C::sharing) * tiles_n;
-  static constexpr int units = C::slabs * C::tile_n / 16, consumers = 128 * C::warpgroups;
-  static constexpr int own_units = units / C::splits;
-  static constexpr int inbox_bytes = (C::splits - 1) * own_units * consumers * 32;
+  static constexpr u32 steps = (C::first_steps + C::second_steps) / C::splits;
+  static constexpr u32 tiles_n = ceil_div(C::n, (C::tile_n * sharing_n));
+  static constexpr u32 tiles = ceil_div(C::m, (tile_m * sharing_m)) * tiles_n;
+  static constexpr int rows = 2 * C::slabs, units = rows * C::tile_n / 32, consumers = 128 * C::warpgroups;
+  // The blocks that split a tile each finish some units, and if those are too few, some warps' share of them.
+  static constexpr int own_units = units * C::warp_owners / C::splits, finishers = consumers / C::warp_owners;
+  static constexpr int inbox_bytes = (C::splits - 1) * own_units * finishers * 32;
   static constexpr int inbox = C::stages * stage_bytes, barriers = inbox + inbox_bytes;
   using Sums = float[C::slabs][C::tile_n / 2];
   static_assert(barriers + 8 * (2 * C::stages + 1) <= C::shared_bytes);
@@ -36,9 +39,9 @@ class PipelinedProduct {
 
   INLINE void run() {
     begin_kernel(p_);
+    if (blockIdx.x >= C::clusters * cluster) return await_inputs();
     if (threadIdx.x == consumers) {
-      prefetch_map(p_.maps[0]);
-      prefetch_map(p_.maps[1]);
+      for (const TensorMap& map : p_.maps) prefetch_map(map);
       for (int stage = 0; stage < C::stages; ++stage) {
         init_barrier(filled(stage), 1);
         init_barrier(drained(stage), 4 * groups_per_tile * C::sharing);
@@ -55,13 +58,10 @@ class PipelinedProduct {
     if (warp() >= consumers / 32) {
       if constexpr (C::trades_registers) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
       if (threadIdx.x == consumers) produce();
-      __syncwarp();
     } else {
       if constexpr (C::trades_registers) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
       consume();
     }
-    // No block may leave while another can still signal its barriers.
-    if constexpr (C::sharing > 1) sync_cluster();
   }
 
  private:
@@ -72,60 +72,76 @@ class PipelinedProduct {
   INLINE u32 filled(u32 stage) const { return base_ + barriers + 8 * stage; }
   INLINE u32 drained(u32 stage) const { return filled(C::stages + stage); }
   INLINE u32 delivered() const { return filled(2 * C::stages); }
-  INLINE u32 own_tiles() const { return (tiles - blockIdx.x / cluster + C::clusters - 1) / C::clusters; }
+  INLINE u32 own_tiles() const {
+    return tiles == C::clusters ? 1 : (tiles - blockIdx.x / cluster + C::clusters - 1) / C::clusters;
+  }
+  INLINE u32 sharer() const { return rank_ % C::sharing; }
+  INLINE u32 splitter() const { return C::splits > 1 ? rank_ / C::sharing : 0; }
+  INLINE u16 sharers() const { return ((1 << C::sharing) - 1) << (rank_ - sharer()); }
 
   INLINE Tile tile_at(u32 turn) const {
     const u32 index = in_cache_order(p_, blockIdx.x / cluster + turn * C::clusters, tiles);
-    return {(index / tiles_n * C::sharing + rank_ % C::sharing) * tile_m, index % tiles_n * C::tile_n};
+    return {(index / tiles_n * sharing_m + rank_ % sharing_m) * tile_m,
+            (index % tiles_n * sharing_n + rank_ % sharing_n) * C::tile_n};
   }
-
-  INLINE u32 depth_step(u32 step) const { return C::splits > 1 ? rank_ * steps + step : step; }
 
   INLINE void fetch_weights(u32 stage, Tile tile, u32 step) const {
-    constexpr int rows = C::tile_n / C::sharing;
-    const u32 first = rank_ % C::sharing * rows;
+    const u32 first = rank_ % sharing_m * (C::tile_n / sharing_m);
     expect_bytes(filled(stage), stage_bytes);
-    copy_tile<C::sharing>(base_ + stage * stage_bytes + input_bytes + first * 128, p_.maps[1], filled(stage),
-                          depth_step(step) * 64, tile.n + first);
+    const Copy<(sharing_m > 1)> copy{base_ + stage * stage_bytes + input_bytes + first * 128, filled(stage),
+                                     sharers()};
+    copy.tile(p_.maps[0], (splitter() * steps + step) * 64, tile.n + first);
   }
 
-  INLINE void fetch_input(u32 stage, Tile tile, u32 step) const {
-    const u32 target = base_ + stage * stage_bytes;
-    const u32 tap = depth_step(step) / steps_per_tap, channel = depth_step(step) % steps_per_tap * 64;
+  template <class G, int input_steps>
+  INLINE void fetch_from(const TensorMap& map, u32 stage, Tile tile, u32 step) const {
+    constexpr u32 per_tap = input_steps / G::taps;
+    const u32 first = rank_ % sharing_n * (tile_m / sharing_n), row = tile.m + first, tap = step / per_tap;
+    const Copy<(sharing_n > 1)> copy{base_ + stage * stage_bytes + first * 128, filled(stage), sharers()};
     if constexpr (G::pointwise) {
-      copy_tile(target, p_.maps[0], filled(stage), channel, tile.m);
+      copy.tile(map, step * 64, row);
     } else {
-      copy_pixels(target, p_.maps[0], filled(stage), channel, tile.m % G::out_w * G::stride_w - G::low_w,
-                  tile.m / G::out_w % G::out_h * G::stride_h - G::low_h, tile.m / (G::out_w * G::out_h),
+      copy.pixels(map, step % per_tap * 64, row % G::out_w * G::stride_w - G::low_w,
+                  row / G::out_w % G::out_h * G::stride_h - G::low_h, row / (G::out_w * G::out_h),
                   tap % G::size_w * G::dilation_w, tap / G::size_w * G::dilation_h);
     }
   }
 
+  INLINE void fetch_input(u32 stage, Tile tile, u32 own_step) const {
+    const u32 step = splitter() * steps + own_step;
+    if constexpr (C::second_steps > 0) {
+      if (step >= C::first_steps) {
+        return fetch_from<typename C::Second, C::second_steps>(p_.maps[2], stage, tile,
+                                                               step - C::first_steps);
+      }
+    }
+    fetch_from<typename C::First, C::first_steps>(p_.maps[1], stage, tile, step);
+  }
+
   INLINE void produce() const {
     constexpr u32 early = least(C::stages, steps);
-    for (u32 step = 0; step < early; ++step) fetch_weights(step, tile_at(0), step);
-    await_inputs();
-    u32 stage = 0, parity = 1;
-    for (u32 turn = 0; turn < own_tiles(); ++turn) {
-      const Tile tile = tile_at(turn);
+    Tile tile = tile_at(0);
 #pragma unroll 1
-      for (u32 step = 0; step < steps; ++step) {
-        if (turn > 0 || step >= early) {
-          await_barrier(drained(stage), parity);
-          fetch_weights(stage, tile, step);
-        }
+    for (u32 step = 0; step < early; ++step) fetch_weights(step, tile, step);
+    await_inputs();
+    UNROLL for (u32 step = 0; step < early; ++step) fetch_input(step, tile, step);
+    u32 stage = early % C::stages, parity = early < C::stages, step = early;
+    for (u32 turn = 0; turn < own_tiles(); tile = tile_at(++turn), step = 0) {
+#pragma unroll 1
+      for (; step < steps; ++step) {
+        await_barrier(drained(stage), parity);
+        fetch_weights(stage, tile, step);
         fetch_input(stage, tile, step);
         if (++stage == C::stages) stage = 0, parity ^= 1;
       }
     }
   }
 
-  INLINE void release(u32 stage) const {
-    if constexpr (C::sharing > 1) {
-      if (lane() < C::sharing) arrive_in_block(drained(stage), lane());
-    } else {
-      if (lane() == 0) arrive(drained(stage));
-    }
+  /// Frees the stage of the `count`-th step. A stage that will not be refilled is left alone, as the block
+  /// that would be told may be gone.
+  INLINE void release(u32 stage, u32 count) const {
+    if (count + C::stages >= own_tiles() * steps || lane() >= C::sharing) return;
+    C::sharing > 1 ? arrive_in_block(drained(stage), rank_ - sharer() + lane()) : arrive(drained(stage));
   }
 
   INLINE void multiply(Sums& sums, u32 turn, u32 group, u32 first_row) const {
@@ -138,68 +154,101 @@ class PipelinedProduct {
       const u64 input = tile_descriptor(base_ + stage * stage_bytes + first_row * 128);
       const u64 weights = tile_descriptor(base_ + stage * stage_bytes + input_bytes);
       begin_products();
-      UNROLL for (int k = 0; k < least(4, ceil_div(C::channels, 16)); ++k) {
+      UNROLL for (int k = 0; k < C::step_depth / 16; ++k) {
         UNROLL for (int slab = 0; slab < C::slabs; ++slab) {
           C::multiply(sums[slab], input + slab * 512 + 2 * k, weights + 2 * k, step > 0 || k > 0);
         }
       }
       commit_products();
       await_products<1>();
-      if (step > 0) release(previous);
+      if (step > 0) release(previous, turn * steps + step - 1);
       previous = stage;
       if (++stage == C::stages) stage = 0, parity ^= 1;
     }
-    if (C::alternating && turn + 1 < own_tiles())
+    if (C::alternating && turn + 1 < own_tiles()) {
       asm volatile("bar.arrive %0, 256;" ::"r"(2 - group) : "memory");
+    }
     await_products<0>();
     pin(sums);
-    release(previous);
+    release(previous, (turn + 1) * steps - 1);
   }
 
   /// Units count through the upper and lower row of a thread, then the slabs, then the columns.
   INLINE static Vec<float, 8> unit_sums(const Sums& sums, int unit) {
     Vec<float, 8> values;
     UNROLL for (int i = 0; i < 8; ++i) {
-      values[i] = sums[unit / 2 % C::slabs][unit / (2 * C::slabs) * 16 + i / 2 * 4 + unit % 2 * 2 + i % 2];
+      values[i] = sums[unit / 2 % C::slabs][unit / rows * 16 + i / 2 * 4 + unit % 2 * 2 + i % 2];
     }
     return values;
   }
 
-  INLINE static Tile unit_place(Tile corner, u32 unit) {
-    return {corner.m + unit / 2 % C::slabs * 64 + unit % 2 * 8, corner.n + unit / (2 * C::slabs) * 32};
-  }
+  /// The epilogue of one thread's own units of a tile.
+  class Finisher {
+    static constexpr int ahead = least(own_units, C::loads_ahead), own_rows = least(own_units, rows);
 
-  INLINE void prepare(Epilogue& epilogue, Tile at) const {
-    epilogue.load(p_, min(at.m, C::m - 1), C::n % C::tile_n == 0 ? at.n : min(at.n, C::n - 8));
-  }
-
-  INLINE void finish(const Epilogue& epilogue, Tile at, const Vec<float, 8>& values) const {
-    const auto result = epilogue(p_, values);
-    if ((C::m % (tile_m * C::sharing) == 0 || at.m < C::m) && (C::n % C::tile_n == 0 || at.n < C::n)) {
-      store(p_.pointers[C::output], Index{at.m} * C::n + at.n, result);
+   public:
+    INLINE Finisher(const Params& p, Tile corner, u32 first_unit)
+        : p_(p), corner_(corner), first_unit_(first_unit) {
+      UNROLL for (int unit = 0; unit < own_rows; ++unit) read_[unit].load(p, min(place(unit).m, C::m - 1));
+      UNROLL for (int unit = 0; unit < ahead; ++unit) prepare(unit);
     }
-  }
+
+    /// Takes the units in order.
+    INLINE void finish(int unit, const Vec<float, 8>& values) {
+      if (unit + ahead < own_units) prepare(unit + ahead);
+      if (unit < own_rows) read_[unit].settle();
+      const Tile at = place(unit);
+      const auto result = read_[unit % rows].apply(epilogues_[unit], p_, values);
+      const bool real =
+          (C::m % (tile_m * sharing_m) == 0 || at.m < C::m) && (C::n % C::tile_n == 0 || at.n < C::n);
+      if (real)
+        store(static_cast<typename Epilogue::Result*>(p_.pointers[C::output]) + Index{at.m} * C::n, at.n,
+              result);
+      written_[unit % rows].add(p_, result, unit / rows, at.m, at.n, real);
+    }
+
+   private:
+    INLINE Tile place(int own_unit) const {
+      const u32 unit = first_unit_ + own_unit;
+      return {corner_.m + unit / 2 % C::slabs * 64 + unit % 2 * 8, corner_.n + unit / rows * 32};
+    }
+
+    INLINE void prepare(int unit) {
+      const Tile at = place(unit);
+      epilogues_[unit].load(p_, min(at.m, C::m - 1), C::n % C::tile_n == 0 ? at.n : min(at.n, C::n - 8));
+    }
+
+    const Params& p_;
+    const Tile corner_;
+    const u32 first_unit_;
+    Epilogue epilogues_[own_units];
+    typename C::MomentsRead read_[own_rows];
+    typename C::MomentsWritten written_[own_rows];
+  };
 
   /// Byte offset in the inbox of this thread's half of a unit, from the `sender`-th other block.
   INLINE static u32 letter(u32 sender, int unit, int half) {
-    return inbox + (((sender * own_units + unit) * 2 + half) * consumers + threadIdx.x) * 16;
+    const u32 finisher = threadIdx.x / 32 / C::warp_owners * 32 + lane();
+    return inbox + (((sender * own_units + unit) * 2 + half) * finishers + finisher) * 16;
   }
 
   /// Sends each unit to the block that owns it, and finishes the units of this block.
-  INLINE void finish_split(const Sums& sums, const Epilogue (&epilogues)[own_units], Tile corner) const {
+  INLINE void finish_split(const Sums& sums, Finisher& finisher) const {
+    const u32 warp_owner = warp() % C::warp_owners;
     Vec<float, 8> totals[own_units];
-    UNROLL for (int owner = 0; owner < C::splits; ++owner) {
-      UNROLL for (int unit = 0; unit < own_units; ++unit) {
-        const Vec<float, 8> v = unit_sums(sums, owner * own_units + unit);
-        const u32 sender = rank_ - (rank_ > owner);
-        if (owner == rank_) {
-          totals[unit] = v;
-        } else {
-          send(base_ + letter(sender, unit, 0), delivered(), owner, v[0], v[1], v[2], v[3]);
-          send(base_ + letter(sender, unit, 1), delivered(), owner, v[4], v[5], v[6], v[7]);
-        }
+    UNROLL for (int unit = 0; unit < units; ++unit) {
+      const Vec<float, 8> v = unit_sums(sums, unit);
+      const u32 owner = unit / own_units * C::warp_owners + warp_owner,
+                sender = splitter() - (splitter() > owner);
+      const u32 rank = owner * C::sharing + sharer();
+      if (owner == splitter()) {
+        totals[unit % own_units] = v;
+      } else {
+        send(base_ + letter(sender, unit % own_units, 0), delivered(), rank, v[0], v[1], v[2], v[3]);
+        send(base_ + letter(sender, unit % own_units, 1), delivered(), rank, v[4], v[5], v[6], v[7]);
       }
     }
+    if (warp_owner != splitter() % C::warp_owners) return;
     await_barrier(delivered(), 0);
     UNROLL for (int unit = 0; unit < own_units; ++unit) {
       UNROLL for (int sender = 0; sender < C::splits - 1; ++sender) {
@@ -208,30 +257,23 @@ class PipelinedProduct {
           UNROLL for (int i = 0; i < 4; ++i) totals[unit][4 * half + i] += part[i];
         }
       }
-      finish(epilogues[unit], unit_place(corner, rank_ * own_units + unit), totals[unit]);
+      finisher.finish(unit, totals[unit]);
     }
   }
 
   INLINE void consume() const {
-    constexpr int ahead = C::splits > 1 ? own_units : least(units, C::loads_ahead);
     const u32 group = warp() / 4, first_row = C::alternating ? 0 : group * 64 * C::slabs;
     await_inputs();
     for (u32 turn = C::alternating ? group : 0; turn < own_tiles(); turn += C::alternating ? 2 : 1) {
       const Tile tile = tile_at(turn);
-      const Tile corner = {tile.m + first_row + warp() % 4 * 16 + quad(), tile.n + 8 * in_quad()};
-      Epilogue epilogues[own_units];
-      UNROLL for (int unit = 0; unit < ahead; ++unit) {
-        prepare(epilogues[unit], unit_place(corner, C::splits > 1 ? rank_ * own_units + unit : unit));
-      }
+      Finisher finisher(p_, {tile.m + first_row + warp() % 4 * 16 + quad(), tile.n + 8 * in_quad()},
+                        splitter() / C::warp_owners * own_units);
       Sums sums;
       multiply(sums, turn, group, first_row);
       if constexpr (C::splits > 1) {
-        finish_split(sums, epilogues, corner);
+        finish_split(sums, finisher);
       } else {
-        UNROLL for (int unit = 0; unit < units; ++unit) {
-          if (unit + ahead < units) prepare(epilogues[unit + ahead], unit_place(corner, unit + ahead));
-          finish(epilogues[unit], unit_place(corner, unit), unit_sums(sums, unit));
-        }
+        UNROLL for (int unit = 0; unit < units; ++unit) finisher.finish(unit, unit_sums(sums, unit));
       }
     }
   }

@@ -43,7 +43,7 @@ class Stem {
     fetch(tile_at(blockIdx.x));
     for (u32 index = blockIdx.x; index < tiles; index += gridDim.x) {
       const Tile tile = tile_at(index);
-      put_patch(tile);
+      put_patch();
       __syncthreads();
       if (index + gridDim.x < tiles) fetch(tile_at(index + gridDim.x));
       for (u32 slab = member_; slab < slabs; slab += team) convolve(tile, slab);
@@ -78,17 +78,20 @@ class Stem {
 
   INLINE void fetch(Tile tile) {
     UNROLL for (int i = 0; i < fetches; ++i) {
-      UNROLL for (int c = 0; c < C::channels; ++c) sources_[i][c].load(p_, patch_pixel(tile, i).index, c);
+      const Pixel pixel = patch_pixel(tile, i);
+      inside_ = inside_ << 1 | pixel.inside;
+      UNROLL for (int c = 0; c < C::channels; ++c) sources_[i][c].load(p_, pixel.index, c);
     }
   }
 
-  INLINE void put_patch(Tile tile) const {
+  INLINE void put_patch() const {
     UNROLL for (int i = 0; i < fetches; ++i) {
       Vec<float, 4> pixel = {};
-      UNROLL for (int c = 0; c < C::channels; ++c) pixel[c] =
-          patch_pixel(tile, i).inside ? sources_[i][c](p_)[0] : 0;
+      UNROLL for (int c = 0; c < C::channels; ++c) pixel[c] = sources_[i][c](p_)[0];
       const u32 at = i * C::threads + threadIdx.x;
-      if (at < patch_h * patch_w) store(shared_memory, 4 * at, narrow<T>(pixel));
+      const bool inside = (inside_ >> (fetches - 1 - i) & 1) != 0;
+      if (at < patch_h * patch_w)
+        store(shared_memory, 2 * at, inside ? words(narrow<T>(pixel)) : Vec<u32, 2>{});
     }
   }
 
@@ -152,6 +155,8 @@ class Stem {
   Vec<u32, 8> weights_[steps];
   u32 tap_offsets_[steps];
   typename C::Source sources_[fetches][C::channels];
+  /// One bit for each fetched pixel.
+  u32 inside_ = 0;
   typename C::Epilogue epilogue_;
 };
 

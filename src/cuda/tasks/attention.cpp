@@ -1,122 +1,154 @@
-// Instances of kernels/attention.cuh.
+// Instances of kernels/attention.cuh and kernels/resident_attention.cuh.
 
 #include <algorithm>
-#include <bit>
 
 #include "base/text.h"
 #include "cuda/codegen/addressing.h"
 #include "cuda/codegen/functor.h"
+#include "cuda/codegen/wgmma.h"
 #include "cuda/tasks/elementwise.h"
 #include "cuda/tasks/families.h"
-#include "cuda/tasks/shortlist.h"
 
 namespace tfkiln::cuda {
 namespace {
 
 using passes::Group;
-using passes::Operand;
+using passes::View;
 
-struct Sizes {
-  std::int64_t entries, queries, heads, depth, keys, value_depth;
-
-  Sizes(const Shape& q, const Shape& v)
-      : entries(q[0]), queries(q[1]), heads(q[2]), depth(q[3]), keys(v[1]), value_depth(v[3]) {}
-  std::int64_t pitch() const { return 2 * round_up(std::max(depth, value_depth), 16) + 16; }
-};
-
-struct Tiling {
-  std::int64_t fragments, warps, span;
-  double cycles = 0;
-
-  std::int64_t block_queries() const { return 16 * fragments * warps; }
-  std::int64_t blocks(const Sizes& sizes) const {
-    return sizes.entries * sizes.heads * ceil_div(sizes.queries, block_queries());
+class AttentionPlanner {
+ public:
+  AttentionPlanner(const Layout& layout, const Group& group)
+      : layout_(layout),
+        group_(group),
+        dtype_(*Layout::half_type(layout.target(), layout.node(group.anchor).type.dtype)) {
+    const Shape &q = group.operands[0].view.extents, &v = group.operands[2].view.extents;
+    entries_ = q[0], queries_ = q[1], heads_ = q[2], depth_ = q[3], keys_ = v[1], value_depth_ = v[3];
   }
-  std::int64_t shared_bytes(const Sizes& sizes) const { return (block_queries() + 2 * span) * sizes.pitch(); }
-  std::int64_t registers(const Sizes& sizes) const {
-    return 64 + fragments * (sizes.depth / 4 + sizes.value_depth / 2 + 16);
-  }
-  std::int64_t resident(const Sizes& sizes, const Target& target) const {
-    return std::min(target.shared_bytes / shared_bytes(sizes), 4 * (512 / registers(sizes)) / warps);
-  }
-  auto kind() const { return std::pair(fragments, warps); }
-};
 
-std::vector<Tiling> tilings(const Sizes& sizes, const Target& target) {
-  const std::int64_t longest = std::min<std::int64_t>(256, target.shared_bytes / 3 / sizes.pitch() / 16 * 16);
-  const std::int64_t span = round_up(ceil_div(sizes.keys, ceil_div(sizes.keys, longest)), 16);
-  std::vector<Tiling> found;
-  for (const int fragments : {1, 2}) {
-    for (std::int64_t warps = 1; warps <= std::min<std::int64_t>(16, ceil_div(sizes.queries, 16 * fragments));
-         ++warps) {
-      Tiling tiling{fragments, warps, span};
-      const std::int64_t resident = tiling.resident(sizes, target),
-                         turns = ceil_div(tiling.blocks(sizes), target.multiprocessors);
-      if (resident == 0) continue;
-      const std::int64_t fetching = (tiling.block_queries() + 2 * sizes.keys) * sizes.pitch() / 30 + 1000;
-      const std::int64_t warp_work =
-          sizes.keys * (sizes.depth + sizes.value_depth) * (1 + 2 * fragments) / 24;
-      const std::int64_t together = std::min(turns, resident);
-      const std::int64_t computing = warp_work * std::max<std::int64_t>(2, ceil_div(warps * together, 4));
-      tiling.cycles = static_cast<double>(turns) / static_cast<double>(together) *
-                      static_cast<double>(computing + fetching);
-      found.push_back(tiling);
+  Candidates candidates() const {
+    Candidates found;
+    if (layout_.target().is_hopper() && depth_ == 64 && value_depth_ == 64 && keys_ <= 768) {
+      // Few problems need all the blocks that they can get; many share their keys between more queries.
+      const std::int64_t runs = ceil_div(queries_, 64);
+      for (std::int64_t turns = 1; turns < 2 * runs && turns <= 8; turns *= 2) {
+        if (turns > 1 && entries_ * heads_ * runs < layout_.target().multiprocessors) break;
+        found.push_back(resident(std::min(turns, runs), biased() ? 128 : 256));
+        if (keys_ > (biased() ? 64 : 128))
+          found.push_back(resident(std::min(turns, runs), biased() ? 64 : 128));
+      }
     }
+    for (const std::int64_t most_warps : {4, 8}) {
+      found.push_back(streaming(ceil_div(queries_, 16 * ceil_div(queries_, 16 * most_warps))));
+      if (queries_ <= 64) break;
+    }
+    return found;
   }
-  return found;
-}
 
-void declare_operand(KernelWriter& kernel, Candidate& candidate, std::string_view name,
-                     const Operand& operand, DType dtype) {
-  passes::View view = operand.view;
-  const bool in_place =
-      kernel.storage(operand.buffer) == dtype && run_of(view.merged(), 8) == Run::aligned_vector;
-  const int slot =
-      in_place ? kernel.slot(operand.buffer) : kernel.slot(stage(kernel.layout(), candidate, operand, dtype));
-  if (!in_place) view = passes::View::dense(view.extents);
-  kernel.declare(
-      text("struct {} {{ static constexpr i64 pointer = {}, offset = {}, per_entry = {}, per_row = {}, "
-           "per_head = {}; }};",
-           name, slot, view.offset, view.strides[0], view.strides[1], view.strides[2]));
-}
+ private:
+  bool biased() const { return group_.operands.size() > 3; }
 
-Candidate attention_candidate(const Layout& layout, const Group& group, const Sizes& sizes,
-                              const Tiling& tiling) {
-  const ir::Node& anchor = layout.node(group.anchor);
-  const DType dtype = *Layout::half_type(layout.target(), anchor.type.dtype);
-  const std::int64_t longest_stride = tiling.fragments == 1 ? 4 : 3, steps = tiling.span / 16;
-  Candidate candidate{.name = text("attention, {} warps of {} queries", tiling.warps, 16 * tiling.fragments)};
-  KernelWriter kernel(layout);
-  kernel.set({{"queries", sizes.queries},
-              {"keys", sizes.keys},
-              {"heads", sizes.heads},
-              {"depth", sizes.depth},
-              {"value_depth", sizes.value_depth},
-              {"fragments", tiling.fragments},
-              {"span", tiling.span},
-              {"stride", 16 * ceil_div(steps, ceil_div(steps, longest_stride))},
-              {"biased", group.operands.size() > 3}});
-  kernel.declare(text("static constexpr float scale = {:.9e}F;", anchor.as<ir::Attention>()->scale));
-  kernel.set_type("Operand", dtype);
-  kernel.set_type("Result", layout.storage(group.output));
-  declare_operand(kernel, candidate, "Queries", group.operands[0], dtype);
-  declare_operand(kernel, candidate, "Keys", group.operands[1], dtype);
-  declare_operand(kernel, candidate, "Values", group.operands[2], dtype);
-  if (group.operands.size() > 3) {
-    const Operand bias =
-        broadcast(group.operands[3], Shape{sizes.entries, sizes.heads, sizes.queries, sizes.keys});
-    kernel.add_functor("Bias", reading(layout, bias),
-                       {.columns = sizes.keys, .width = vector_width(sizes.keys, 2)});
+  /// The fewest equal tiles, of at most `longest`, that hold the keys.
+  std::int64_t span_up_to(std::int64_t longest) const {
+    return round_up(ceil_div(keys_, ceil_div(keys_, longest)), 16);
   }
-  kernel.set_pointer("output", layout.pointer(group.output));
-  const std::int64_t turns = ceil_div(tiling.blocks(sizes), layout.target().multiprocessors);
-  const Grid grid{.blocks = tiling.blocks(sizes),
-                  .threads = 32 * tiling.warps,
-                  .shared_bytes = tiling.shared_bytes(sizes),
-                  .resident = std::min(turns, tiling.resident(sizes, layout.target()))};
-  candidate.launches.push_back(kernel.finish("attention", "attention", grid));
-  return candidate;
-}
+
+  KernelWriter begin(std::int64_t span) const {
+    KernelWriter kernel(layout_);
+    kernel.set({{"queries", queries_},
+                {"keys", keys_},
+                {"heads", heads_},
+                {"depth", depth_},
+                {"value_depth", value_depth_},
+                {"span", span},
+                {"biased", biased()}});
+    kernel.declare(text("static constexpr float scale = {:.9e}F;",
+                        layout_.node(group_.anchor).as<ir::Attention>()->scale));
+    kernel.set_type("Operand", dtype_);
+    kernel.set_type("Result", layout_.storage(group_.output));
+    if (biased()) {
+      const passes::Operand bias = broadcast(group_.operands[3], Shape{entries_, heads_, queries_, keys_});
+      kernel.add_functor("Bias", reading(layout_, bias), {.columns = keys_, .width = vector_width(keys_, 2)});
+    } else {
+      kernel.declare("struct Bias { static constexpr int width = 2; };");
+    }
+    kernel.set_pointer("output", layout_.pointer(group_.output));
+    return kernel;
+  }
+
+  /// An operand where it lies if that `suits` the kernel, and otherwise a dense copy. The view has no offset.
+  std::pair<Pointer, View> locate(Candidate& candidate, const passes::Operand& operand, bool suits) const {
+    if (!suits || layout_.storage(operand.buffer) != dtype_ ||
+        run_of(operand.view.merged(), 8) != Run::aligned_vector) {
+      return {stage(layout_, candidate, operand, dtype_), View::dense(operand.view.extents)};
+    }
+    Pointer pointer = layout_.pointer(operand.buffer);
+    pointer.offset = 2 * operand.view.offset;
+    return {pointer, {operand.view.extents, operand.view.strides}};
+  }
+
+  Candidate streaming(std::int64_t warps) const {
+    const Target& target = layout_.target();
+    const std::int64_t pitch = 2 * round_up(std::max(depth_, value_depth_), 16) + 16;
+    const std::int64_t span =
+        span_up_to(std::min<std::int64_t>(256, (target.shared_bytes / pitch - 128) / 32 * 16));
+    Candidate candidate{.name = text("attention, {} warps", warps)};
+    KernelWriter kernel = begin(span);
+    kernel.set({{"stride", 16 * ceil_div(span / 16, ceil_div(span, 64))}});
+    for (const auto& [name, position] : {std::pair{"Queries", 0}, {"Keys", 1}, {"Values", 2}}) {
+      const auto [pointer, view] = locate(candidate, group_.operands[position], true);
+      kernel.declare(text(
+          "struct {} {{ static constexpr i64 pointer = {}, per_entry = {}, per_row = {}, per_head = {}; }};",
+          name, kernel.slot(pointer), view.strides[0], view.strides[1], view.strides[2]));
+    }
+    Grid grid{.blocks = entries_ * heads_ * ceil_div(queries_, 16 * warps),
+              .threads = 32 * warps,
+              .shared_bytes = (16 * warps + 2 * span) * pitch};
+    grid.resident = resident_blocks(grid, 80 + depth_ / 4 + value_depth_ / 2);
+    candidate.launches.push_back(kernel.finish("attention", "attention", grid));
+    return candidate;
+  }
+
+  Candidate resident(std::int64_t turns, std::int64_t longest_span) const {
+    const std::int64_t span = span_up_to(longest_span);
+    Candidate candidate{.name =
+                            text("attention with wgmma, {} queries, {} keys at a time", 64 * turns, span)};
+    KernelWriter kernel = begin(span);
+    kernel.set({{"turns", turns}});
+    kernel.declare(print_wgmma("score", span, dtype_));
+    kernel.declare(print_wgmma("mix", 64, dtype_, {.left_in_registers = true, .right_transposed = true}));
+    for (int position = 0; position < 3; ++position) {
+      const auto& [extents, strides, offset] = group_.operands[position].view;
+      const std::int64_t rows = extents[1], pitch = rows > 1       ? strides[1]
+                                                    : entries_ > 1 ? strides[0]
+                                                                   : 64 * heads_;
+      const bool suits = pitch >= 64 * heads_ && (heads_ == 1 || strides[2] == 64) &&
+                         (entries_ == 1 || strides[0] == rows * pitch);
+      const Pointer base = locate(candidate, group_.operands[position], suits).first;
+      kernel.add_map({.base = base,
+                      .shape = {entries_, rows, 64 * heads_},
+                      .pitch = base.kind == Pointer::Kind::scratch ? 64 * heads_ : pitch,
+                      .box_rows = position == 0 ? 64 : span});
+    }
+    Grid grid{.blocks = entries_ * heads_ * ceil_div(queries_, 64 * turns),
+              .threads = 128,
+              .shared_bytes = 256 * round_up(keys_, span) + (turns > 1 ? 25600 : 8192) + 256};
+    grid.resident = resident_blocks(grid, 72 + span / 2 + (biased() ? span / 4 : 0));
+    candidate.launches.push_back(kernel.finish("resident_attention", "resident_attention", grid));
+    return candidate;
+  }
+
+  std::int64_t resident_blocks(const Grid& grid, std::int64_t registers) const {
+    const Target& target = layout_.target();
+    return std::max<std::int64_t>(1, std::min({ceil_div(grid.blocks, target.multiprocessors),
+                                               target.shared_bytes / (grid.shared_bytes + 1024),
+                                               128 * (512 / registers) / grid.threads}));
+  }
+
+  const Layout& layout_;
+  const Group& group_;
+  const DType dtype_;
+  std::int64_t entries_, queries_, heads_, depth_, keys_, value_depth_;
+};
 
 }  // namespace
 
@@ -130,12 +162,7 @@ bool has_attention_kernel(const Target& target, const ir::Graph& graph, const ir
 }
 
 Candidates attention_candidates(const Layout& layout, const Group& group) {
-  const Sizes sizes(group.operands[0].view.extents, group.operands[2].view.extents);
-  Candidates candidates;
-  for (const Tiling& tiling : shortlist(tilings(sizes, layout.target()), 5)) {
-    candidates.push_back(attention_candidate(layout, group, sizes, tiling));
-  }
-  return candidates;
+  return AttentionPlanner(layout, group).candidates();
 }
 
 }  // namespace tfkiln::cuda

@@ -59,6 +59,14 @@ Extents channels_second(const Shape& shape) {
   return extents;
 }
 
+Pointer weight_by_feature(const Layout& layout, const Product& product, DType dtype) {
+  return packed_weight(layout, {&product}, dtype, product.k * product.features(), "by feature",
+                       [k = product.k, features = product.features()](Packer& packer) {
+                         for (std::int64_t feature = 0; feature < features; ++feature)
+                           packer.put(0, 0, feature, k);
+                       });
+}
+
 LibraryCall open(const Problem& problem) {
   const CudnnApi& api = cudnn();
   const DType dtype = problem.types.operand;

@@ -1,6 +1,7 @@
 // Recognises the gate of a squeeze-and-excite, and instantiates kernels/excite.cuh.
 
 #include <algorithm>
+#include <bit>
 
 #include "cuda/codegen/addressing.h"
 #include "cuda/tasks/families.h"
@@ -12,7 +13,24 @@ using passes::Group;
 using passes::Instruction;
 using Kind = Instruction::Kind;
 
-constexpr std::int64_t threads = 512;
+constexpr std::int64_t most_warps = 16;
+
+std::int64_t first_layer_registers(const Product& layer, std::int64_t warps) {
+  return 4 * ceil_div(layer.n, 16) * ceil_div(layer.k, 16 * warps);
+}
+
+/// The transposed filter as the row operands of 16x16 products.
+Pointer row_fragments(const Layout& layout, const Product& layer) {
+  const std::int64_t steps = ceil_div(layer.k, 16), pairs = ceil_div(layer.n, 16) * steps * 128;
+  return packed_weight(layout, {&layer}, *layer.operand_type, 2 * pairs, "row fragments",
+                       [steps, pairs](Packer& packer) {
+                         for (std::int64_t at = 0; at < pairs; ++at) {
+                           const std::int64_t lane = at / 4 % 32, fragment = at / 128;
+                           packer.put(0, fragment % steps * 16 + at % 4 / 2 * 8 + lane % 4 * 2,
+                                      fragment / steps * 16 + at % 2 * 8 + lane / 4, 2);
+                         }
+                       });
+}
 
 /// Whether the group is a function of nothing but the sum over each image's pixels of `buffer`'s channels.
 bool sums_pixels(const Layout& layout, const Group& group, ir::NodeId buffer, const Product& depthwise) {
@@ -58,9 +76,8 @@ std::optional<Excitation> Excitation::after(const Layout& layout, const Product&
   const auto gate = hidden ? next_layer(layout, *hidden->group, hidden->m) : std::nullopt;
   // The depthwise output will appear only with the gate, so nothing may need it sooner.
   if (!gate || (readers.size() > 1 && readers[1] < gate->group)) return std::nullopt;
-  const std::int64_t registers =
-      ceil_div(hidden->n, threads / 32) * (ceil_div(hidden->k, 64) + 1) + hidden->n / 2;
-  if (registers > 96 || hidden->k > 4 * threads) return std::nullopt;
+  if (first_layer_registers(*hidden, most_warps) > 64 || hidden->n > 128 || hidden->k > 2048)
+    return std::nullopt;
   return Excitation{readers.front(), *hidden, *gate};
 }
 
@@ -73,32 +90,42 @@ Launch excite_launch(const Layout& layout, const Excitation& excitation, const P
     if (step.kind == Kind::load || step.kind == Kind::reduce)
       step = {.kind = Kind::anchor, .dtype = step.dtype};
   }
+  // Every block reads all of the first layer, so they are few: each takes more outputs, then more images.
+  const std::int64_t blocks = layout.target().multiprocessors / 2, hidden_steps = ceil_div(hidden.n, 16);
+  const std::int64_t warps =
+      first_layer_registers(hidden, 8) <= 48 && parts * hidden.k <= 8192 ? 8 : most_warps;
+  const std::int64_t threads = 32 * warps;
+  const std::int64_t own_outputs =
+      std::min(ceil_div(hidden.m * ceil_div(gate.n, 16 * warps), blocks),
+               std::min(ceil_div(gate.n, 16 * warps), ceil_div(6, hidden_steps)));
+  const std::int64_t slices = ceil_div(gate.n, 16 * warps * own_outputs);
+  const std::int64_t block_images =
+      std::clamp<std::int64_t>(std::min(hidden.m * slices / blocks, 64 * threads / (parts * hidden.k)), 1, 8);
+  const std::int64_t spare =
+      std::clamp<std::int64_t>(std::min(4 * threads / (block_images * hidden.k), parts / 2), 1, 32);
   KernelWriter kernel(layout);
   kernel.set({{"images", hidden.m},
               {"parts", parts},
               {"channels", hidden.k},
               {"hidden", hidden.n},
-              {"outputs", gate.n}});
+              {"outputs", gate.n},
+              {"own_outputs", own_outputs},
+              {"block_images", block_images},
+              {"sharers", std::bit_floor<std::uint64_t>(spare)}});
   kernel.set_type("Operand", dtype);
-  kernel.add_functor("Squeeze", squeeze, {.columns = hidden.k, .width = 4});
-  kernel.add_functor("Hidden", hidden.group->program, {.columns = hidden.n});
+  kernel.add_functor("Squeeze", squeeze, {.columns = hidden.k, .width = 4, .result = dtype});
+  kernel.add_functor("Hidden", hidden.group->program, {.columns = hidden.n, .result = dtype});
   kernel.add_functor("Gate", gate.group->program,
                      {.columns = gate.n, .result = layout.storage(gate.group->output)});
   kernel.set_pointer("sums", sums);
-  kernel.set_pointer("first", weight_by_feature(layout, hidden, dtype));
-  const std::int64_t pairs = ceil_div(gate.k, 2) * gate.n;
-  kernel.set_pointer("second", packed_weight(layout, {&gate}, dtype, 2 * pairs, "by pairs",
-                                             [pairs, n = gate.n](Packer& packer) {
-                                               for (std::int64_t pair = 0; pair < pairs; ++pair)
-                                                 packer.put(0, pair / n * 2, pair % n, 2);
-                                             }));
+  kernel.set_pointer("first", row_fragments(layout, hidden));
+  kernel.set_pointer("second", row_fragments(layout, gate));
   kernel.set_pointer("output", layout.pointer(gate.group->output));
-  const std::int64_t slices = ceil_div(gate.n, threads);
-  const std::int64_t turns = ceil_div(hidden.m * slices, layout.target().multiprocessors);
-  return kernel.finish("excite", "excite",
-                       {.blocks = slices * ceil_div(hidden.m, turns),
-                        .threads = threads,
-                        .shared_bytes = 16 * threads + 4 * (hidden.n + 1)});
+  return kernel.finish(
+      "excite", "excite",
+      {.blocks = slices * ceil_div(hidden.m, block_images),
+       .threads = threads,
+       .shared_bytes = 16 * round_up(hidden.k, 16) + 256 + hidden_steps * (256 + 512 * warps)});
 }
 
 }  // namespace tfkiln::cuda

@@ -13,7 +13,17 @@ Candidates scalar_candidates(const Layout& layout, const Product& product);
 Candidates window_candidates(const Layout& layout, const passes::Group& group);
 Candidates direct_candidates(const Layout& layout, const Product& product, std::size_t count,
                              const passes::Group* prologue = nullptr);
-Candidates pipelined_candidates(const Layout& layout, const Product& product, std::size_t count);
+/// One or two products of the same size whose sum goes into an epilogue, which writes the first one's output.
+struct ProductSum {
+  std::vector<Product> terms;
+  passes::Program epilogue;
+
+  /// Nothing unless the product's epilogue adds another product, which nothing else reads, to its own.
+  static std::optional<ProductSum> with_shortcut(const Layout& layout, const Product& product);
+};
+
+bool can_pipeline(const Layout& layout, const Product& product);
+Candidates pipelined_candidates(const Layout& layout, const ProductSum& sum, std::size_t count);
 Candidates cublas_candidates(const Layout& layout, const Product& product);
 Candidates cudnn_candidates(const Layout& layout, const Product& product);
 

@@ -1,240 +1,213 @@
 // Instances of kernels/pipelined_product.cuh.
 
 #include <algorithm>
-#include <tuple>
+#include <cstdlib>
 
 #include "base/text.h"
 #include "cuda/codegen/addressing.h"
 #include "cuda/codegen/functor.h"
+#include "cuda/codegen/wgmma.h"
 #include "cuda/tasks/elementwise.h"
 #include "cuda/tasks/families.h"
+#include "cuda/tasks/pipelined_tiling.h"
 #include "cuda/tasks/shortlist.h"
 
 namespace tfkiln::cuda {
 namespace {
 
-struct Tiling {
-  std::int64_t warpgroups, slabs, tile_n;
-  bool alternating;
-  std::int64_t sharing, splits;
-  /// Whether it keeps to half of the shared memory, so that the next kernel can start beside it.
-  bool modest;
-  std::int64_t stages = 0, clusters = 0;
-  double cycles = 0;
+using Tiling = PipelinedTiling;
 
-  std::int64_t tile_m() const { return 64 * slabs * (alternating ? 1 : warpgroups); }
-  std::int64_t sums() const { return slabs * tile_n / 2; }
-  std::int64_t units() const { return sums() / 8; }
-  bool trades_registers() const { return warpgroups == 2 && sums() > 96; }
-  std::int64_t stage_bytes() const { return 128 * (tile_m() + tile_n); }
-  /// The inbox and the barriers.
-  std::int64_t other_bytes() const { return (splits - 1) * units() / splits * 4096 * warpgroups + 512; }
-  auto kind() const { return std::tuple(tile_m(), tile_n, alternating, splits, sums() >= 128 ? sharing : 0); }
-};
-
-/// wgmma takes each of its sums as an operand of its own.
-std::string print_multiply(std::int64_t tile_n, DType dtype) {
-  std::vector<std::string> registers, operands;
-  for (std::int64_t i = 0; i < tile_n / 2; ++i) {
-    registers.push_back(text("%{}", i));
-    operands.push_back(text("\"+f\"(d[{}])", i));
-  }
-  return text(
-      "INLINE static void multiply(float (&d)[{0}], u64 a, u64 b, bool adds) {{\n"
-      "    asm volatile(\"{{ .reg .pred adds; setp.ne.b32 adds, %{1}, 0; "
-      "wgmma.mma_async.sync.aligned.m64n{2}k16.f32.{3}.{3} {{{4}}}, %{0}, %{5}, adds, 1, 1, 0, 0; }}\"\n"
-      "      : {6} : \"l\"(a), \"l\"(b), \"r\"(int(adds)));\n  }}",
-      tile_n / 2, tile_n / 2 + 2, tile_n, cuda_type(dtype), join(registers, ","), tile_n / 2 + 1,
-      join(operands, ","));
+std::int64_t steps_of(const Product& product) {
+  return product.geometry.taps() * ceil_div(product.channels, 64);
 }
 
-bool copy_engine_can_walk(const Geometry& geometry) {
-  const auto fits = [&](int axis) {
-    return geometry.stride[axis] <= 8 && geometry.low[axis] < 128 &&
-           geometry.size[axis] * geometry.dilation[axis] < 128 &&
-           geometry.out[axis] * geometry.stride[axis] < geometry.in[axis] + 128;
-  };
-  return geometry.is_pointwise() || (geometry.is_planar() && fits(1) && fits(2));
+TensorMap input_map(const Layout& layout, const Product& product, Candidate& candidate, std::int64_t rows) {
+  const Geometry& geometry = product.geometry;
+  TensorMap map{.shape = {product.m, product.channels}, .pitch = product.channels, .box_rows = rows};
+  const passes::View view = product.input.view.merged();
+  const auto parts = split_view(view, product.channels);
+  if (layout.storage(product.input.buffer) == product.operand_type &&
+      run_of(view, 8) == Run::aligned_vector && parts && parts->by_column.extents.size() == 1 &&
+      parts->by_row.extents.size() <= 1 &&
+      (parts->by_row.extents.empty() || parts->by_row.strides[0] >= product.channels)) {
+    map.base = layout.pointer(product.input.buffer);
+    map.base.offset = 2 * view.offset;
+    if (!parts->by_row.extents.empty()) map.pitch = parts->by_row.strides[0];
+  } else {
+    map.base = stage(layout, candidate, product.input, *product.operand_type);
+  }
+  if (!geometry.is_pointwise()) {
+    map.shape = {geometry.images, geometry.in[1], geometry.in[2], product.channels};
+    map.window = layout.node(product.group->anchor).as<ir::Conv>()->window;
+  }
+  return map;
+}
+
+/// Declares `name` as the class of kernels/moments.cuh that handles the norm, if there is one.
+void declare_moments(KernelWriter& kernel, std::string_view name, std::string_view handler,
+                     const FoldedNorm* norm) {
+  if (norm == nullptr) return kernel.declare(text("using {} = NoMoments;", name));
+  kernel.declare(
+      text("struct {0}Norm {{ static constexpr int pointer = {1}, columns = {2}, granule = {3}; "
+           "static constexpr float epsilon = {4:.9e}F; }};\n  using {0} = {5}<{0}Norm>;",
+           name, kernel.slot(norm->sums), norm->columns, norm->granule, norm->epsilon, handler));
 }
 
 class PipelinedPlanner {
  public:
-  PipelinedPlanner(const Layout& layout, const Product& product)
+  PipelinedPlanner(const Layout& layout, const ProductSum& sum)
       : layout_(layout),
-        product_(product),
-        steps_(product.geometry.taps() * ceil_div(product.channels, 64)) {}
+        sum_(sum),
+        product_(sum.terms.front()),
+        norm_read_(layout.norm_read_by(*product_.group)),
+        norm_written_(layout.norm_written_by(*product_.group)) {}
 
-  std::vector<Tiling> tilings() const {
-    std::vector<Tiling> tilings;
-    for (const auto& [warpgroups, alternating] : {std::pair{1, false}, {2, false}, {2, true}}) {
-      for (const int slabs : {1, 2}) {
-        for (std::int64_t tile_n = 32; tile_n <= std::min<std::int64_t>(256, round_up(product_.n, 32));
-             tile_n += 32) {
-          for (const auto& [sharing, splits] :
-               {std::pair{1, 1}, {2, 1}, {1, 2}, {1, 3}, {1, 4}, {1, 6}, {1, 8}}) {
-            for (const bool modest : {true, false}) {
-              Tiling tiling{warpgroups, slabs, tile_n, alternating, sharing, splits, modest};
-              if (estimate(tiling)) tilings.push_back(tiling);
-            }
-          }
-        }
-      }
+  PipelinedProblem problem() const {
+    PipelinedProblem problem{
+        .m = product_.m, .n = product_.n, .epilogue_instructions = instruction_count(sum_.epilogue)};
+    for (const Product& term : sum_.terms) problem.steps += steps_of(term);
+    if (norm_written_ != nullptr) {
+      problem.granule = norm_written_->granule;
+      problem.epilogue_instructions += 3;
     }
-    return tilings;
+    return problem;
   }
 
   Candidate candidate(const Tiling& tiling) const {
-    const DType dtype = *product_.operand_type;
-    Candidate candidate{
-        .name = text("wgmma {}x{}{}{}{}, {} stages", tiling.tile_m(), tiling.tile_n,
-                     tiling.alternating ? " in turns" : "", tiling.sharing > 1 ? ", multicast" : "",
-                     tiling.splits > 1 ? text(", split {}", tiling.splits) : "", tiling.stages)};
+    Candidate candidate{.name = tiling.name() + (sum_.terms.size() > 1 ? ", two inputs" : "") +
+                                (norm_read_ != nullptr ? ", norm" : "")};
+    const std::int64_t deepest = std::ranges::max(sum_.terms, {}, &Product::channels).channels;
     KernelWriter kernel(layout_);
     kernel.set({{"m", product_.m},
                 {"n", product_.n},
-                {"channels", product_.channels},
+                {"first_steps", steps_of(product_)},
+                {"second_steps", problem().steps - steps_of(product_)},
+                {"step_depth", std::min<std::int64_t>(64, round_up(deepest, 16))},
                 {"warpgroups", tiling.warpgroups},
                 {"slabs", tiling.slabs},
                 {"tile_n", tiling.tile_n},
                 {"alternating", tiling.alternating},
                 {"sharing", tiling.sharing},
+                {"shares_input", tiling.shares_input},
                 {"splits", tiling.splits},
+                {"warp_owners", tiling.warp_owners()},
                 {"stages", tiling.stages},
                 {"clusters", tiling.clusters},
                 {"trades_registers", tiling.trades_registers()},
                 {"loads_ahead", loads_ahead(tiling)}});
-    product_.geometry.declare(kernel, "Geometry");
-    kernel.declare(print_multiply(tiling.tile_n, dtype));
-    kernel.add_functor("Epilogue", product_.group->program,
-                       {.columns = product_.n,
-                        .width = 8,
-                        .result = layout_.storage(product_.group->output),
-                        .preloads_constants = tiling.sums() / tiling.splits <= 64});
+    product_.geometry.declare(kernel, "First");
+    sum_.terms.back().geometry.declare(kernel, "Second");
+    kernel.declare(print_wgmma("multiply", tiling.tile_n, *product_.operand_type));
+    declare_moments(kernel, "MomentsRead", "MomentReader", norm_read_);
+    declare_moments(kernel, "MomentsWritten", "MomentWriter", norm_written_);
+    Access access{.columns = product_.n,
+                  .width = 8,
+                  .result = layout_.storage(product_.group->output),
+                  .preloads_constants =
+                      tiling.sums() + constant_registers(tiling) <= (tiling.warpgroups == 2 ? 112 : 144)};
+    if (norm_read_ != nullptr) access.supplied = {norm_read_->mean, norm_read_->scale};
+    kernel.add_functor("Epilogue", sum_.epilogue, access);
     kernel.set_pointer("output", layout_.pointer(product_.group->output));
-    kernel.add_map(input_map(candidate, tiling.tile_m()));
-    kernel.add_map(weight_map(tiling.tile_n / tiling.sharing));
+    kernel.add_map(weight_map(tiling.tile_n / tiling.sharing_m()));
+    for (const Product& term : sum_.terms)
+      kernel.add_map(input_map(layout_, term, candidate, tiling.tile_m() / tiling.sharing_n()));
     const std::int64_t cluster = tiling.sharing * tiling.splits;
-    const Grid grid{.blocks = tiling.clusters * cluster,
-                    .threads = 128 * tiling.warpgroups + (tiling.trades_registers() ? 128 : 32),
-                    .shared_bytes = tiling.stages * tiling.stage_bytes() + tiling.other_bytes(),
-                    .cluster = cluster};
+    Grid grid{.blocks = tiling.clusters * cluster,
+              .threads = 128 * tiling.warpgroups + (tiling.trades_registers() ? 128 : 32),
+              .shared_bytes = tiling.shared_bytes(),
+              .cluster = cluster};
+    if (std::getenv("KX_PAD") && tiling.modest && cluster <= 2) {
+      grid.blocks = 132;
+      grid.shared_bytes = std::max<std::int64_t>(grid.shared_bytes, 80000);
+      kernel.declare("//pad");
+    }
     candidate.launches.push_back(kernel.finish("pipelined_product", "pipelined_product", grid));
     return candidate;
   }
 
  private:
+  /// Registers for one unit's share of what the epilogue reads, of constants or of the rest.
+  std::int64_t unit_registers(bool constants) const {
+    std::int64_t count = 0;
+    for (const passes::Instruction& step : sum_.epilogue) {
+      if (step.buffer < 0 || layout_.is_constant(step.buffer) != constants ||
+          run_of(step.view, 8) == Run::one_element)
+        continue;
+      count += 2 * static_cast<std::int64_t>(size_of(layout_.storage(step.buffer)));
+    }
+    return count;
+  }
+
+  std::int64_t constant_registers(const Tiling& tiling) const {
+    return unit_registers(true) * ceil_div(tiling.own_units(), 2 * tiling.slabs);
+  }
+
   /// How many units of the epilogue's inputs fit in the registers beside the sums.
   std::int64_t loads_ahead(const Tiling& tiling) const {
-    std::int64_t per_unit = 0;
-    for (const passes::Instruction& step : product_.group->program) {
-      if (step.buffer >= 0 && !layout_.is_constant(step.buffer))
-        per_unit += 2 * static_cast<std::int64_t>(size_of(layout_.storage(step.buffer)));
-    }
+    const std::int64_t moments =
+        norm_read_ != nullptr ? tiling.slabs * norm_read_->columns / norm_read_->granule : 0;
     const std::int64_t room =
-        (tiling.warpgroups == 2 && !tiling.trades_registers() ? 128 : 192) - tiling.sums();
-    return std::clamp<std::int64_t>(room / std::max<std::int64_t>(per_unit, 1), 1, tiling.units());
+        (tiling.warpgroups == 2 && !tiling.trades_registers() ? 128 : 192) - tiling.sums() - moments;
+    return std::clamp<std::int64_t>(room / std::max<std::int64_t>(unit_registers(false), 1), 1,
+                                    tiling.own_units());
   }
 
-  /// Fills in the stages, the grid and the cost. False if the tiling is impossible or pointless.
-  bool estimate(Tiling& tiling) const {
-    const Target& target = layout_.target();
-    const std::int64_t cluster = tiling.sharing * tiling.splits, steps = steps_ / tiling.splits;
-    const std::int64_t tiles =
-        ceil_div(product_.m, tiling.tile_m() * tiling.sharing) * ceil_div(product_.n, tiling.tile_n);
-    // Large clusters cannot use every multiprocessor, as they have to fit its neighbourhoods.
-    const std::int64_t places =
-        (cluster > 2 ? target.multiprocessors * 10 / 11 : target.multiprocessors) / cluster;
-    if (places == 0) return false;
-    const std::int64_t turns = ceil_div(tiles, places);
-    tiling.clusters = ceil_div(tiles, turns);
-    const std::int64_t room =
-        (tiling.modest ? target.shared_bytes / 2 - 1024 : target.shared_bytes) - tiling.other_bytes();
-    tiling.stages = std::min({room / tiling.stage_bytes(), steps * turns, std::int64_t{16}});
-    if (tiling.sums() > 128 || tiling.stages < std::min<std::int64_t>(3, steps * turns) ||
-        (tiling.alternating && turns < 2) || (tiling.modest && tiling.trades_registers()) ||
-        (tiling.warpgroups == 1 && tiling.slabs > 1) ||
-        (tiling.splits > 1 &&
-         (turns > 1 || steps_ % tiling.splits != 0 || tiling.units() % tiling.splits != 0)) ||
-        (tiling.sharing > 1 && (steps < 4 || tiling.tile_n < 128 || product_.m <= tiling.tile_m()))) {
-      return false;
-    }
-
-    const auto m = static_cast<double>(tiling.tile_m()), n = static_cast<double>(tiling.tile_n);
-    const double multiplying = m * std::max(n / 32, (64 + n) / 64);
-    const double bandwidth = std::min(56.0, 4600.0 / static_cast<double>(tiling.clusters * cluster));
-    const double early = tiling.modest && turns == 1
-                             ? std::min(0.8, static_cast<double>(tiling.stages) / static_cast<double>(steps))
-                             : 0;
-    const double fetching = 128 * (m + (1 - early) * n / static_cast<double>(tiling.sharing)) / bandwidth;
-    const double latency = 1200 / static_cast<double>(std::max<std::int64_t>(tiling.stages - 1, 1));
-    const double step = std::max({multiplying, fetching, steps * turns > tiling.stages ? latency : 0}) +
-                        0.1 * multiplying + 20;
-    const double products = static_cast<double>(steps) * step;
-    const double epilogue = 200 + m * n * (8 + instruction_count(product_.group->program)) /
-                                      (tiling.alternating || tiling.warpgroups == 1 ? 96 : 128) /
-                                      static_cast<double>(tiling.splits);
-    const double meeting = tiling.splits > 1 ? 500 + m * n / 6 : 0;
-    tiling.cycles =
-        (tiling.modest ? 1500 : 2200) + meeting +
-        (tiling.alternating
-             ? static_cast<double>(turns) * std::max(products, (products + epilogue) / 2) + epilogue
-             : static_cast<double>(turns) * (products + epilogue));
-    return true;
-  }
-
-  TensorMap input_map(Candidate& candidate, std::int64_t rows) const {
-    const Geometry& geometry = product_.geometry;
-    const DType dtype = *product_.operand_type;
-    TensorMap map{.shape = {product_.m, product_.channels}, .pitch = product_.channels, .box_rows = rows};
-    const passes::View view = product_.input.view.merged();
-    const auto parts = split_view(view, product_.channels);
-    if (layout_.storage(product_.input.buffer) == dtype && run_of(view, 8) == Run::aligned_vector && parts &&
-        parts->by_column.extents.size() == 1 && parts->by_row.extents.size() == 1 &&
-        parts->by_row.strides[0] >= product_.channels) {
-      map.base = layout_.pointer(product_.input.buffer);
-      map.base.offset = 2 * view.offset;
-      map.pitch = parts->by_row.strides[0];
-    } else {
-      map.base = stage(layout_, candidate, product_.input, dtype);
-    }
-    if (!geometry.is_pointwise()) {
-      map.shape = {geometry.images, geometry.in[1], geometry.in[2], product_.channels};
-      map.window = layout_.node(product_.group->anchor).as<ir::Conv>()->window;
-    }
-    return map;
-  }
-
-  /// [feature][tap][channel], with each tap's channels padded to whole steps.
+  /// [feature][term][tap][channel], with each tap's channels padded to whole steps.
   TensorMap weight_map(std::int64_t rows) const {
-    const std::int64_t features = round_up(product_.n, 32), depth = 64 * steps_, channels = product_.channels;
-    const Pointer weights = packed_weight(
-        layout_, {&product_}, *product_.operand_type, features * depth, text("pipelined {}", channels),
-        [features, channels, taps = product_.geometry.taps()](Packer& packer) {
-          for (std::int64_t at = 0; at < features * taps; ++at) {
-            packer.put(0, at % taps * channels, neighbourly(at / taps, 32), channels);
-            packer.skip(round_up(channels, 64) - channels);
+    const std::int64_t features = round_up(product_.n, 32), depth = 64 * problem().steps;
+    std::vector<const Product*> filters;
+    Shape channels, depths;
+    for (const Product& term : sum_.terms) {
+      filters.push_back(&term);
+      channels.push_back(term.channels);
+      depths.push_back(term.k);
+    }
+    const auto arrange = [features, channels, depths](Packer& packer) {
+      for (std::int64_t feature = 0; feature < features; ++feature) {
+        for (std::size_t term = 0; term < depths.size(); ++term) {
+          for (std::int64_t k = 0; k < depths[term]; k += channels[term]) {
+            packer.put(term, k, neighbourly(feature, 32), channels[term]);
+            packer.skip(round_up(channels[term], 64) - channels[term]);
           }
-        });
-    return {.base = weights, .shape = {features, depth}, .pitch = depth, .box_rows = rows};
+        }
+      }
+    };
+    return {.base = packed_weight(layout_, filters, *product_.operand_type, features * depth,
+                                  "pipelined " + join(channels), arrange),
+            .shape = {features, depth},
+            .pitch = depth,
+            .box_rows = rows};
   }
 
   const Layout& layout_;
+  const ProductSum& sum_;
   const Product& product_;
-  const std::int64_t steps_;
+  const FoldedNorm *norm_read_, *norm_written_;
 };
 
 }  // namespace
 
-Candidates pipelined_candidates(const Layout& layout, const Product& product, std::size_t count) {
-  if (!layout.target().is_hopper() || !product.is_half_layer() || product.n % 8 != 0 ||
-      product.channels % 8 != 0 || product.m >= (std::int64_t{1} << 30) ||
-      !copy_engine_can_walk(product.geometry)) {
+bool can_pipeline(const Layout& layout, const Product& product) {
+  const Geometry& geometry = product.geometry;
+  const auto copy_engine_can_walk = [&](int axis) {
+    return geometry.stride[axis] <= 8 && geometry.low[axis] < 128 &&
+           geometry.size[axis] * geometry.dilation[axis] < 128 &&
+           geometry.out[axis] * geometry.stride[axis] < geometry.in[axis] + 128;
+  };
+  return layout.target().is_hopper() && product.is_half_layer() && product.n % 8 == 0 &&
+         product.channels % 8 == 0 && product.m < (std::int64_t{1} << 30) &&
+         (geometry.is_pointwise() ||
+          (geometry.is_planar() && copy_engine_can_walk(1) && copy_engine_can_walk(2)));
+}
+
+Candidates pipelined_candidates(const Layout& layout, const ProductSum& sum, std::size_t count) {
+  if (!std::ranges::all_of(sum.terms, [&](const Product& term) { return can_pipeline(layout, term); }))
     return {};
-  }
-  const PipelinedPlanner planner(layout, product);
+  const PipelinedPlanner planner(layout, sum);
   Candidates candidates;
-  for (const Tiling& tiling : shortlist(planner.tilings(), count))
+  for (const Tiling& tiling : shortlist(pipelined_tilings(planner.problem(), layout.target()), count)) {
     candidates.push_back(planner.candidate(tiling));
+  }
   return candidates;
 }
 

@@ -143,12 +143,4 @@ Pointer packed_weight(const Layout& layout, const std::vector<const Product*>& f
           .bytes = count * static_cast<std::int64_t>(size_of(dtype))};
 }
 
-Pointer weight_by_feature(const Layout& layout, const Product& product, DType dtype) {
-  return packed_weight(layout, {&product}, dtype, product.k * product.features(), "by feature",
-                       [k = product.k, features = product.features()](Packer& packer) {
-                         for (std::int64_t feature = 0; feature < features; ++feature)
-                           packer.put(0, 0, feature, k);
-                       });
-}
-
 }  // namespace tfkiln::cuda

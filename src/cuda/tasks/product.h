@@ -84,9 +84,6 @@ class Packer {
 Pointer packed_weight(const Layout& layout, const std::vector<const Product*>& filters, DType dtype,
                       std::int64_t count, std::string_view scheme, std::function<void(Packer&)> arrange);
 
-/// The filter as [feature][k].
-Pointer weight_by_feature(const Layout& layout, const Product& product, DType dtype);
-
 /// The feature that a tensor core's column `position` has to compute for a thread's columns of a stretch of
 /// `span` to be neighbouring features. A thread holds columns 2t and 2t + 1 of each eight.
 constexpr std::int64_t neighbourly(std::int64_t position, std::int64_t span) {

@@ -98,7 +98,7 @@ class StemPlanner {
         8 * round_up(patch, 2) + (pool_ != nullptr ? conv_h * conv_w * 64 * (bands_ | 1) : 0);
     tiling.resident = std::min(
         {target.shared_bytes / (tiling.shared_bytes + 1024), 4 * (512 / registers) / warps, std::int64_t{8}});
-    if (tiling.resident == 0 || registers > 255) return false;
+    if (tiling.resident == 0 || registers > 255 || fetches > 16) return false;
     tiling.tiles = conv_.geometry.images * ceil_div(pooling_.out[1], tiling.height) *
                    ceil_div(pooling_.out[2], tiling.width);
     const std::int64_t turns = ceil_div(tiling.tiles, target.multiprocessors),

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "cuda/codegen/functor.h"
+#include "cuda/fold_norms.h"
 #include "cuda/parallel.h"
+#include "cuda/rewrite.h"
 #include "cuda/tasks/elementwise.h"
 #include "cuda/tasks/families.h"
 #include "cuda/tasks/indexed.h"
@@ -13,6 +15,8 @@ namespace {
 
 using passes::Group;
 
+constexpr std::size_t pipelined_count = 8;
+
 void append(Candidates& candidates, Candidates more) {
   std::ranges::move(more, std::back_inserter(candidates));
 }
@@ -20,14 +24,15 @@ void append(Candidates& candidates, Candidates more) {
 Candidates product_candidates(const Layout& layout, const Product& product) {
   if (product.is_depthwise()) return window_candidates(layout, *product.group);
   // Small products are bound by latency, which is the direct kernel's strength, and large ones by throughput.
-  const bool is_small = product.flops() < 1e8 || product.m <= 32, is_large = product.flops() > 3e9;
-  const Candidates pipelined = pipelined_candidates(layout, product, is_small ? 1 : is_large ? 6 : 4);
+  const bool is_small = product.flops() < 4e7 || product.m <= 32, is_large = product.flops() > 4e8;
+  const Candidates pipelined =
+      pipelined_candidates(layout, {{product}, product.group->program}, is_small ? 1 : pipelined_count);
   const bool is_thin = std::min(product.n, product.k) <= 48;
   Candidates candidates = direct_candidates(layout, product,
                                             pipelined.empty() || is_small ? 5
-                                            : !is_large || is_thin        ? 3
+                                            : !is_large || is_thin        ? 2
                                                                           : 0);
-  candidates.insert(is_large ? candidates.begin() : candidates.end(), pipelined.begin(), pipelined.end());
+  candidates.insert(is_small ? candidates.end() : candidates.begin(), pipelined.begin(), pipelined.end());
   if (candidates.empty()) candidates = scalar_candidates(layout, product);
   // Against the pipelined kernel, a library's separate epilogue only pays on the largest products.
   if (pipelined.empty() || product.flops() > 1e11) {
@@ -65,8 +70,10 @@ class TaskMaker {
     for (const Group& group : layout_.groups()) {
       if (auto product = Product::of(layout_, &group)) products.push_back(std::move(*product));
     }
+    for (const Product& product : products) add_norm_neighbour(product);
     for (const Product& product : products) add_stem(product);
     for (const Product& product : products) add_depthwise_block(product);
+    for (const Product& product : products) add_shortcut(product);
     for (const Product& product : products) offer_prologue(product);
     for (const Chain& offer : offers_) offer_projection(offer);
 
@@ -146,7 +153,22 @@ class TaskMaker {
     return suits ? loop : nullptr;
   }
 
+  /// Only the pipelined kernel handles a folded norm's moments.
+  void add_norm_neighbour(const Product& product) {
+    if (layout_.norm_read_by(*product.group) == nullptr && layout_.norm_written_by(*product.group) == nullptr)
+      return;
+    add({product.group}, pipelined_candidates(layout_, {{product}, product.group->program}, pipelined_count),
+        false);
+  }
+
+  void add_shortcut(const Product& product) {
+    const auto sum = is_free(product.group) ? ProductSum::with_shortcut(layout_, product) : std::nullopt;
+    if (!sum || !is_free(sum->terms[1].group)) return;
+    add({sum->terms[1].group, product.group}, pipelined_candidates(layout_, *sum, pipelined_count), false);
+  }
+
   void add_stem(const Product& conv) {
+    if (!is_free(conv.group)) return;
     const Group* loop = prologue(conv);
     const Group* pool = follower(conv);
     const auto* pooling = pool != nullptr ? layout_.node(pool->anchor).as<ir::Pool>() : nullptr;
@@ -191,6 +213,10 @@ class TaskMaker {
 };
 
 }  // namespace
+
+std::unique_ptr<Layout> lay_out(const ir::Graph& graph, const Target& target) {
+  return fold_norms(std::make_unique<Layout>(passes::fuse(rewrite_for(target, graph)), target));
+}
 
 std::vector<Task> make_tasks(const Layout& layout) { return TaskMaker(layout).make(); }
 

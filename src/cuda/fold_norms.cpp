@@ -1,0 +1,236 @@
+#include "cuda/fold_norms.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <utility>
+
+#include "cuda/codegen/functor.h"
+#include "cuda/layer_norm.h"
+#include "cuda/parallel.h"
+#include "cuda/tasks/families.h"
+
+namespace tfkiln::cuda {
+namespace {
+
+using ir::ScalarOp;
+using passes::Group;
+using passes::Instruction;
+using passes::Program;
+using Kind = Instruction::Kind;
+using Column = std::vector<double>;
+
+/// A dense layer after the norm, as a function of the norm's source times its scale.
+struct FoldedLayer {
+  Tensor filter;
+  Column bias;
+  bool fits_a_half = true;
+};
+
+struct Fold {
+  const Group* group;
+  LayerNorm norm;
+  /// By reader: set for those that multiply the norm's result.
+  std::vector<std::optional<FoldedLayer>> layers;
+};
+
+FoldedLayer fold_layer(const LayerNorm& norm, const float* filter, std::int64_t features) {
+  const std::int64_t depth = std::ssize(norm.gain);
+  FoldedLayer layer{.filter = Tensor(DType::float32, {depth, features}), .bias = Column(features)};
+  // Weights that sum to zero ignore the row's mean.
+  Column centre(features);
+  for (std::int64_t k = 0; k < depth; ++k) {
+    const double share = norm.gain[k] / static_cast<double>(depth), shift = norm.shift[k];
+    for (std::int64_t n = 0; n < features; ++n) {
+      centre[n] += share * filter[k * features + n];
+      layer.bias[n] += shift * filter[k * features + n];
+    }
+  }
+  float* folded = layer.filter.values<float>().data();
+  for (std::int64_t k = 0; k < depth; ++k) {
+    for (std::int64_t n = 0; n < features; ++n)
+      folded[k * features + n] = static_cast<float>(norm.gain[k] * filter[k * features + n] - centre[n]);
+  }
+  layer.fits_a_half = !has_vast_element(layer.filter) && std::ranges::all_of(layer.bias, [](double value) {
+    return std::abs(value) < vast_limit / 2;
+  });
+  return layer;
+}
+
+/// Whether the reader is a pipelined product with the norm's rows, that takes `buffer` only whole and in
+/// order.
+bool can_absorb(const Layout& layout, const Group& reader, const Group& norm) {
+  const auto product = Product::of(layout, &reader);
+  if (!product || !can_pipeline(layout, *product) || !product->geometry.is_pointwise() ||
+      product->m != norm.rows)
+    return false;
+  const passes::View whole = passes::View::identity(norm.rows * norm.columns);
+  if (product->input.buffer == norm.output &&
+      (product->input.view.merged() != whole || !product->filter.view.merged().is_identity()))
+    return false;
+  return std::ranges::all_of(reader.program, [&](const Instruction& step) {
+    return step.buffer != norm.output || (step.kind == Kind::load && step.view == whole);
+  });
+}
+
+std::vector<Fold> find_folds(const Layout& layout) {
+  std::vector<Fold> folds;
+  // An epilogue is given the moments of one norm, and leaves those of one.
+  std::set<const Group*> readers, writers;
+  for (const Group& group : layout.groups()) {
+    if (group.kind != Group::Kind::rows || layout.is_port(group.output) || group.columns % 32 != 0 ||
+        group.columns > 2048)
+      continue;
+    const auto absorbs = [&](const Group* reader) {
+      return !readers.contains(reader) && can_absorb(layout, *reader, group);
+    };
+    auto norm = std::ranges::all_of(layout.readers(group.output), absorbs)
+                    ? as_layer_norm(layout.graph(), group)
+                    : std::nullopt;
+    const auto writer = norm ? Product::of(layout, layout.producer(norm->source)) : std::nullopt;
+    if (!writer || !can_pipeline(layout, *writer) || writer->n != group.columns || writer->m != group.rows ||
+        layout.storage(norm->source) != writer->operand_type ||
+        layout.storage(group.output) != writer->operand_type || !writers.insert(writer->group).second) {
+      continue;
+    }
+    readers.insert(layout.readers(group.output).begin(), layout.readers(group.output).end());
+    folds.push_back({&group, std::move(*norm)});
+  }
+  parallel_for(folds.size(), [&](std::size_t i) {
+    for (const Group* reader : layout.readers(folds[i].group->output)) {
+      std::optional<FoldedLayer>& layer = folds[i].layers.emplace_back();
+      const Product product = *Product::of(layout, reader);
+      if (product.input.buffer != folds[i].group->output) continue;
+      layer = fold_layer(folds[i].norm,
+                         layout.node(product.filter.buffer).as<ir::Constant>()->value.values<float>().data(),
+                         product.n);
+    }
+  });
+  std::erase_if(folds, [](const Fold& fold) {
+    return std::ranges::any_of(fold.layers, [](const auto& layer) { return layer && !layer->fits_a_half; });
+  });
+  return folds;
+}
+
+/// Rewrites one reader of a norm.
+class ReaderRewriter {
+ public:
+  ReaderRewriter(ir::Graph& graph, const Fold& fold, const FoldedNorm& folded, Group& reader)
+      : graph_(graph),
+        fold_(fold),
+        folded_(folded),
+        reader_(reader),
+        features_(graph[reader.anchor].type.shape.back()) {}
+
+  void rewrite(std::optional<FoldedLayer> layer) {
+    const Program old = std::exchange(reader_.program, {});
+    const std::optional<std::size_t> absorbed = layer ? absorb_bias(old, layer->bias) : std::nullopt;
+    std::vector<int> moved;
+    for (Instruction step : old) {
+      for (int& argument : step.arguments) argument = moved[argument];
+      if (moved.size() == absorbed) {
+        moved.push_back(product_);
+      } else if (step.kind == Kind::anchor && layer) {
+        moved.push_back(product_ = affine(push(step), column(layer->bias)));
+      } else if (step.buffer == fold_.group->output) {
+        step.buffer = fold_.norm.source;
+        const int centred = map(ScalarOp::sub, push(step), row(folded_.mean));
+        moved.push_back(
+            affine(map(ScalarOp::mul, centred, column(fold_.norm.gain)), column(fold_.norm.shift)));
+      } else {
+        moved.push_back(push(step));
+      }
+    }
+    reader_.program = pruned(reader_.program, moved.back());
+    if (!layer) return;
+    reader_.operands[0].buffer = fold_.norm.source;
+    reader_.operands[1].buffer = constant(layer->filter);
+  }
+
+ private:
+  /// If all that the program does with its anchor is to add constants, adds those to `bias`, and gives the
+  /// sum's position.
+  std::optional<std::size_t> absorb_bias(const Program& program, Column& bias) const {
+    const auto anchor =
+        static_cast<int>(std::ranges::find(program, Kind::anchor, &Instruction::kind) - program.begin());
+    const auto uses_anchor = [&](const Instruction& step) {
+      return std::ranges::count(step.arguments, anchor) > 0;
+    };
+    const auto sum = std::ranges::find_if(program, uses_anchor);
+    if (std::ranges::count_if(program, uses_anchor) != 1 || sum->kind != Kind::map ||
+        sum->op != ScalarOp::add)
+      return std::nullopt;
+    const auto added =
+        column_constants(graph_, program[sum->arguments[0] + sum->arguments[1] - anchor], features_);
+    if (!added) return std::nullopt;
+    std::ranges::transform(bias, *added, bias.begin(), std::plus());
+    return sum - program.begin();
+  }
+
+  int push(Instruction step) {
+    reader_.program.push_back(std::move(step));
+    return static_cast<int>(reader_.program.size()) - 1;
+  }
+
+  int map(ScalarOp op, int a, int b) { return push({.kind = Kind::map, .op = op, .arguments = {a, b}}); }
+  int affine(int value, int offset) {
+    return map(ScalarOp::add, map(ScalarOp::mul, value, row(folded_.scale)), offset);
+  }
+  int load(ir::NodeId buffer, Shape strides) {
+    return push({.buffer = buffer,
+                 .view = passes::View{{fold_.group->rows, features_}, std::move(strides)}.merged()});
+  }
+  int row(ir::NodeId buffer) { return load(buffer, {1, 0}); }
+
+  int column(const Column& values) {
+    const std::vector<float> narrow(values.begin(), values.end());
+    return load(constant(Tensor::copy_of(DType::float32, {std::ssize(narrow)}, narrow.data())), {0, 1});
+  }
+
+  ir::NodeId constant(const Tensor& value) {
+    graph_.nodes.push_back({.operation = ir::Constant{value}, .type = {value.dtype(), value.shape()}});
+    return static_cast<ir::NodeId>(graph_.nodes.size()) - 1;
+  }
+
+  ir::Graph& graph_;
+  const Fold& fold_;
+  const FoldedNorm& folded_;
+  Group& reader_;
+  const std::int64_t features_;
+  int product_ = -1;
+};
+
+}  // namespace
+
+std::unique_ptr<Layout> fold_norms(std::unique_ptr<Layout> layout) {
+  std::vector<Fold> folds = find_folds(*layout);
+  if (folds.empty()) return layout;
+  passes::FusedGraph fused{layout->graph(), layout->groups()};
+  const auto add_buffer = [&](Shape shape) {
+    fused.graph.nodes.push_back({.operation = ir::Input{-1}, .type = {DType::float32, std::move(shape)}});
+    return static_cast<ir::NodeId>(fused.graph.nodes.size()) - 1;
+  };
+  std::vector<FoldedNorm> norms;
+  std::set<ir::NodeId> gone;
+  for (Fold& fold : folds) {
+    const std::int64_t rows = fold.group->rows, columns = fold.group->columns;
+    // Fine granules leave small products free to use narrow tiles; coarse ones are less to read.
+    const std::int64_t granule = rows >= 2048 && columns % 64 == 0 ? 64 : 32;
+    norms.push_back({.source = fold.norm.source,
+                     .sums = add_buffer({rows, columns / granule, 2}),
+                     .mean = add_buffer({rows}),
+                     .scale = add_buffer({rows}),
+                     .columns = columns,
+                     .granule = granule,
+                     .epsilon = fold.norm.epsilon});
+    for (std::size_t i = 0; i < fold.layers.size(); ++i) {
+      Group& reader = fused.groups[layout->position(*layout->readers(fold.group->output)[i])];
+      ReaderRewriter(fused.graph, fold, norms.back(), reader).rewrite(std::move(fold.layers[i]));
+    }
+    gone.insert(fold.group->output);
+  }
+  std::erase_if(fused.groups, [&](const Group& group) { return gone.contains(group.output); });
+  return std::make_unique<Layout>(std::move(fused), layout->target(), std::move(norms));
+}
+
+}  // namespace tfkiln::cuda

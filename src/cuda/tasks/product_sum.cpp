@@ -1,0 +1,65 @@
+// Recognises a product whose epilogue adds another, as a residual block's projected shortcut is added.
+
+#include <algorithm>
+
+#include "cuda/codegen/functor.h"
+#include "cuda/tasks/families.h"
+
+namespace tfkiln::cuda {
+namespace {
+
+using passes::Instruction;
+using passes::Program;
+using Kind = Instruction::Kind;
+
+/// The last of the additions that instruction `term` goes into, each being its only use.
+int enclosing_sum(const Program& program, int term) {
+  for (;;) {
+    std::vector<int> users;
+    for (int i = term + 1; i < std::ssize(program); ++i)
+      users.insert(users.end(), std::ranges::count(program[i].arguments, term), i);
+    if (users.size() != 1 || program[users[0]].kind != Kind::map || program[users[0]].op != ir::ScalarOp::add)
+      return term;
+    term = users[0];
+  }
+}
+
+int anchor_of(const Program& program) {
+  return static_cast<int>(std::ranges::find(program, Kind::anchor, &Instruction::kind) - program.begin());
+}
+
+/// `outer`, with instruction `place` standing for `inner` at an anchor of zero.
+Program spliced(const Program& outer, int place, Program inner) {
+  const DType dtype = inner.back().dtype;
+  inner[anchor_of(inner)] = {.kind = Kind::constant, .dtype = dtype, .value = Tensor::zeros(dtype, {})};
+  const auto shift = static_cast<int>(inner.size());
+  for (Instruction step : outer) {
+    for (int& argument : step.arguments) argument = argument == place ? shift - 1 : argument + shift;
+    inner.push_back(std::move(step));
+  }
+  return pruned(inner, static_cast<int>(inner.size()) - 1);
+}
+
+}  // namespace
+
+std::optional<ProductSum> ProductSum::with_shortcut(const Layout& layout, const Product& product) {
+  const Program& program = product.group->program;
+  for (int i = 0; i < std::ssize(program); ++i) {
+    const Instruction& step = program[i];
+    if (step.kind != Kind::load || step.view != passes::View::identity(product.m * product.n)) continue;
+    const auto other = Product::of(layout, layout.producer(step.buffer));
+    if (!other || layout.sole_reader(*other->group) != product.group || step.buffer == product.input.buffer ||
+        std::ranges::count(program, step.buffer, &Instruction::buffer) != 1 || other->m != product.m ||
+        other->n != product.n || other->operand_type != product.operand_type) {
+      continue;
+    }
+    const Program& inner = other->group->program;
+    if (enclosing_sum(program, i) == enclosing_sum(program, anchor_of(program)) &&
+        enclosing_sum(inner, anchor_of(inner)) == std::ssize(inner) - 1) {
+      return ProductSum{{product, *other}, spliced(program, i, inner)};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace tfkiln::cuda
