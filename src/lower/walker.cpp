@@ -195,8 +195,8 @@ Items Walker::survey(const tf::Node& node, Items inputs) {
   } catch (const UnsupportedError& error) {
     raise(Kind::unsupported);
     verdict_of(node).reason = error.what();
-  } catch (
-      const Error&) {  // NOLINT(bugprone-empty-catch): made-up shapes and data fail where real ones may not.
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // Made-up shapes and data fail where real ones may not.
   } catch (const ExecutionFailure&) {  // NOLINT(bugprone-empty-catch)
   }
   depth_ = depth;

@@ -20,9 +20,10 @@ std::size_t byte_size(const ir::Type& type) { return type.size() * size_of(type.
 
 }  // namespace
 
-void* Machine::stream() {
-  uses_stream_ = true;
-  return request_.options.stream.value_or(nullptr);
+void* Machine::stream() const { return request_.options.stream.value_or(nullptr); }
+
+void Machine::wait() {
+  if (std::exchange(has_enqueued_, false)) backend_->synchronize(stream());
 }
 
 Array Machine::allocate(const ir::Type& type, bool on_device) {
@@ -93,21 +94,21 @@ void Machine::compute(const lower::Step& step, const plan::Executable& executabl
     if (step.stays_on_host && binding.on_device)
       binding = {downloads.emplace_back(to_host(array_of(input))).data()};
   }
-  const std::optional<void*> queue = uses_stream_ ? stream() : request_.options.stream;
   for (const Product& product : step.outputs) bindings.push_back(place(product, step.stays_on_host));
   const plan::Call call{.inputs = std::span(bindings).first(step.inputs.size()),
                         .outputs = std::span(bindings).last(step.outputs.size()),
-                        .stream = step.stays_on_host ? std::nullopt : queue};
+                        .stream = step.stays_on_host ? std::nullopt : request_.options.stream};
   executable.run(call);
+  has_enqueued_ |= call.stream.has_value();
   if (request_.profile != nullptr) {
-    if (uses_stream_) backend_->synchronize(stream());
+    wait();
     std::ranges::move(executable.profile(call), std::back_inserter(*request_.profile));
   }
 }
 
 lower::Outcome Machine::call(const lower::HostCall& call) {
   // A check that has failed on the device must stop the run before host code sees its data.
-  if (uses_stream_) backend_->synchronize(stream());
+  wait();
   std::vector<Tensor> arguments;
   arguments.reserve(call.arguments.size());
   for (const lower::Operand& argument : call.arguments) arguments.push_back(to_host(array_of(argument)));
@@ -146,7 +147,6 @@ void Machine::finish(const lower::Finish& finish) {
     // Strings may be the caller's.
     if (value.tensor.dtype() == DType::string) value.tensor = duplicate(value.tensor);
   }
-  if (uses_stream_ && (!request_.options.stream || !variables_.empty())) backend_->synchronize(stream());
 }
 
 lower::Outcome Machine::perform(const lower::Step& step, const plan::Executable* executable) {

@@ -36,7 +36,10 @@ class Machine {
   /// `executable` is the step's graph, compiled; null if the step has none.
   lower::Outcome perform(const lower::Step& step, const plan::Executable* executable);
 
-  /// After the last step, the variables that the run wrote. They own their elements, which are complete.
+  /// Waits for the work that is on the caller's stream, and throws what it failed with.
+  void wait();
+
+  /// After the last step, the variables that the run wrote. They own their elements.
   std::map<std::string, Array>& variables() { return variables_; }
   plan::Binding binding_of(const lower::Operand& operand) const;
   Tensor to_host(const Array& array);
@@ -47,7 +50,7 @@ class Machine {
     bool on_device = false;
   };
 
-  void* stream();
+  void* stream() const;
   Array allocate(const ir::Type& type, bool on_device);
   Array array_of(const lower::Operand& operand) const;
   Array& output(std::size_t position, const ir::Type& type);
@@ -60,8 +63,7 @@ class Machine {
   Request request_;
   std::unordered_map<lower::SlotId, Buffer> slots_;
   std::map<std::string, Array> variables_;
-  /// Whether the run has device memory of its own, so that all its work must go on one stream.
-  bool uses_stream_ = false;
+  bool has_enqueued_ = false;
 };
 
 }  // namespace tfkiln::runtime

@@ -98,6 +98,7 @@ class Runner::Impl {
     request.inputs = inputs;
     Machine machine(*backend_, request);
     follow(inputs, purpose == Purpose::compile ? nullptr : &machine);
+    machine.wait();
     if (purpose != Purpose::serve) return;
     model_.settle(true);
     for (auto& [name, value] : machine.variables()) state_[name] = std::move(value);

@@ -68,7 +68,8 @@ struct Node {
 
   template <class T>
   T get(std::string_view key, T fallback) const {
-    return has(key) ? get<T>(key) : fallback;
+    if (has(key)) return get<T>(key);
+    return fallback;
   }
 };
 

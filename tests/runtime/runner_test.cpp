@@ -220,6 +220,14 @@ TEST_F(RunnerTest, StateBelongsToTheRunnerAndOnlyServingChangesIt) {
   EXPECT_THAT(first(Runner(graph, gpu), {real(0)}), ElementsAre(10));
 }
 
+TEST_F(RunnerTest, ARunThatWritesStateWaitsForTheCallersStream) {
+  const Runner runner(counter(), gpu);
+  std::vector<std::optional<Array>> outputs(2);
+  runner.run(std::vector{gpu->upload(real(1))}, outputs, {.stream = nullptr, .outputs_on_device = true});
+  EXPECT_EQ(gpu->waits, 1);
+  EXPECT_THAT(values_of(gpu->download(*outputs[1])), ElementsAre(11));
+}
+
 TEST_F(RunnerTest, ThreadsShareARunner) {
   const Runner stateful(counter(), gpu);
   f = {};
