@@ -212,8 +212,6 @@ HWY_INLINE Mask equal(Vector a, Vector b) { return hn::Eq(a, b); }
 HWY_INLINE Mask not_equal(Vector a, Vector b) { return hn::Not(hn::Eq(a, b)); }
 HWY_INLINE Mask less(Vector a, Vector b) { return hn::Lt(a, b); }
 HWY_INLINE Mask less_equal(Vector a, Vector b) { return hn::Le(a, b); }
-/// May lose a NaN.
-HWY_INLINE Vector quick_max(Vector a, Vector b) { return hn::Max(a, b); }
 
 template <class From, class To>
 HWY_INLINE auto convert(hn::Vec<hn::Rebind<From, Floats>> x) {
@@ -320,9 +318,9 @@ float exponentiate_row(float* row, Index count, float scale, const Span& bias) {
   });
   const Row terms({row, 0, 1}, 0, spread);
   // A NaN reaches the sum through its own term.
-  const Vector greatest = splat(combine_row<quick_max>(terms, count, -infinity));
+  const Vector greatest = splat(combine_row<greater>(terms, count, -infinity));
   fill_row(row, count, [&](Index column, Index size) TFKILN_INLINE_LAMBDA {
-    return bounded_exp(hn::Max(splat(-88), hn::Sub(load(row + column, size), greatest)));
+    return bounded_exp(greater(splat(-88), hn::Sub(load(row + column, size), greatest)));
   });
   return combine_row<add>(terms, count, 0);
 }

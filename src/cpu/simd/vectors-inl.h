@@ -43,12 +43,20 @@ HWY_INLINE void store_as(Tag tag, hn::Vec<Tag> value, hn::TFromD<Tag>* to, Index
 HWY_INLINE Vector load(const float* from, Index count = lanes) { return load_as(floats, from, count); }
 HWY_INLINE void store(Vector value, float* to, Index count = lanes) { store_as(floats, value, to, count); }
 
-// Max and Min keep a NaN in their second operand on every target.
-HWY_INLINE Vector clamp(Vector x, float low, float high) {
-  return hn::Min(splat(high), hn::Max(splat(low), x));
+// These two give `b` if either operand is NaN, as the instructions of x86 do.
+HWY_INLINE Vector greater(Vector a, Vector b) {
+  return HWY_ARCH_X86 ? hn::Max(a, b) : hn::IfThenElse(hn::Gt(a, b), a, b);
 }
-HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::IsNaN(a), a, hn::Max(a, b)); }
-HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::IsNaN(a), a, hn::Min(a, b)); }
+HWY_INLINE Vector lesser(Vector a, Vector b) {
+  return HWY_ARCH_X86 ? hn::Min(a, b) : hn::IfThenElse(hn::Lt(a, b), a, b);
+}
+
+// These keep every NaN.
+HWY_INLINE Vector clamp(Vector x, float low, float high) {
+  return lesser(splat(high), greater(splat(low), x));
+}
+HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::IsNaN(a), a, greater(a, b)); }
+HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::IsNaN(a), a, lesser(a, b)); }
 
 /// Finishes and stores `count` results, which lie `offset` elements after the first and start at `column`.
 HWY_INLINE void finish_and_store(Vector value, const Finish& finish, float* out, Index offset, Index column,
