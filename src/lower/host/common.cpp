@@ -11,7 +11,7 @@
 namespace tfkiln::lower {
 namespace {
 
-const Tensor& single(const Tensor& tensor) {
+Tensor single(const Tensor& tensor) {
   require(tensor.size() == 1, "expected a scalar, got the shape {}", to_string(tensor.shape()));
   return tensor;
 }
@@ -54,7 +54,7 @@ std::int64_t integer_of(const Tensor& tensor) { return integers_of(single(tensor
 float float_of(const Tensor& tensor) { return floats_of(single(tensor)).front(); }
 const std::string& string_of(const Tensor& tensor) { return strings_of(single(tensor)).front(); }
 
-const Tensor& ranked(const Tensor& tensor, std::size_t rank, std::string_view name) {
+Tensor ranked(const Tensor& tensor, std::size_t rank, std::string_view name) {
   require(tensor.shape().size() == rank, "the {} must have rank {}, not the shape {}", name, rank,
           to_string(tensor.shape()));
   return tensor;
@@ -178,7 +178,7 @@ Results Ragged::sparse() const {
 
 Integers splits_of_rows(const Integers& row_of_value, std::int64_t rows) {
   require(rows >= 0, "the number of rows, {}, is negative", rows);
-  Integers splits(rows + 1);
+  Integers splits(element_count(Shape{rows}) + 1);
   for (const std::int64_t row : row_of_value) {
     require(row >= 0 && row < rows, "the row {} is not in [0, {})", row, rows);
     ++splits[row + 1];

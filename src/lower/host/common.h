@@ -38,7 +38,7 @@ std::int64_t integer_of(const Tensor& tensor);
 float float_of(const Tensor& tensor);
 const std::string& string_of(const Tensor& tensor);
 /// Returns `tensor`, which an error calls `name`.
-const Tensor& ranked(const Tensor& tensor, std::size_t rank, std::string_view name);
+Tensor ranked(const Tensor& tensor, std::size_t rank, std::string_view name);
 /// The shape without its first axis, which it must have.
 Shape row_shape(const Tensor& tensor);
 /// Where each row of a ragged tensor starts among `count` values, and where the last one ends.

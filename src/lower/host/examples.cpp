@@ -150,13 +150,17 @@ struct Request {
   /// Reads the attributes whose names begin with `prefix`.
   Request(const Context& c, const std::string& prefix, Keys sparse, Keys dense, Keys ragged)
       : sparse_keys(std::move(sparse)), dense_keys(std::move(dense)), ragged_keys(std::move(ragged)) {
-    const auto types = [&](const char* name) { return c.node().get<std::vector<DType>>(prefix + name, {}); };
+    const auto types = [&](const char* name) {
+      return c.has(prefix + name) ? c.dtypes(prefix + name) : std::vector<DType>();
+    };
     sparse_types = types("sparse_types");
     dense_types = types("dense_types");
     ragged_types = types("ragged_value_types");
     split_types = types("ragged_split_types");
-    for (const auto& shape : c.node().get<std::vector<tf::PartialShape>>(prefix + "dense_shapes", {})) {
-      dense_shapes.push_back(shape.value_or(Shape{-1}));
+    if (c.has(prefix + "dense_shapes")) {
+      for (const auto& shape : c.node().get<std::vector<tf::PartialShape>>(prefix + "dense_shapes")) {
+        dense_shapes.push_back(shape.value_or(Shape{-1}));
+      }
     }
     require(sparse_keys.size() == sparse_types.size() && dense_keys.size() == dense_shapes.size() &&
                 ragged_keys.size() == ragged_types.size() && ragged_keys.size() == split_types.size(),

@@ -50,7 +50,7 @@ Ragged column_of_sparse(const Sparse& sparse) {
 }
 
 Ragged column_of_dense(const Tensor& dense) {
-  const Shape& shape = ranked(dense, 2, "dense features").shape();
+  const Shape shape = ranked(dense, 2, "dense features").shape();
   Ragged column{dense.reshaped({dense.size()})};
   for (std::int64_t row = 1; row <= shape[0]; ++row) column.splits.push_back(row * shape[1]);
   return column;
@@ -193,7 +193,7 @@ std::vector<Ragged> ordered_columns(Arguments arguments, std::string_view order)
       columns.push_back(others[kind == 'S' ? sparse++ : dense++]);
       continue;
     }
-    const Tensor& values = ranked(arguments[ragged], 1, "ragged values");
+    const Tensor values = ranked(arguments[ragged], 1, "ragged values");
     columns.push_back({values, row_splits_of(arguments[ragged_count + ragged++], values.size())});
   }
   return columns;

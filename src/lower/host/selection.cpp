@@ -1,5 +1,6 @@
 // Ops that pick elements, so that the size of their result depends on data.
 
+#include <cmath>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -84,15 +85,15 @@ void unique(Context& c) {
 
 void list_diff(Context& c) {
   c.give_host([index_type = c.dtype("out_idx")](Arguments arguments) -> Results {
-    const Tensor& x = ranked(arguments[0], 1, "first operand");
-    const Tensor& y = ranked(arguments[1], 1, "second operand");
+    const Tensor x = ranked(arguments[0], 1, "first operand");
+    const Tensor y = ranked(arguments[1], 1, "second operand");
     std::unordered_set<std::string> removed;
     for (std::string& key : row_keys(y, y.size())) removed.insert(std::move(key));
     const std::vector<std::string> keys = row_keys(x, x.size());
     const std::vector<float> numbers = is_float(x.dtype()) ? floats_of(x) : std::vector<float>(x.size());
     Integers kept;
     for (std::int64_t i = 0; i < x.size(); ++i) {
-      if (numbers[i] != numbers[i] || !removed.contains(keys[i])) kept.push_back(i);
+      if (std::isnan(numbers[i]) || !removed.contains(keys[i])) kept.push_back(i);
     }
     return {take_rows(x, kept), integer_vector(kept, index_type)};
   });

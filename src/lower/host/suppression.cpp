@@ -160,7 +160,7 @@ std::vector<Detection> detect(std::span<const float> boxes, std::span<const floa
 }
 
 Results suppress_each_class(Arguments arguments, bool pads_per_class, bool clips) {
-  const Shape& shape = ranked(arguments[1], 3, "scores").shape();
+  const Shape shape = ranked(arguments[1], 3, "scores").shape();
   const std::int64_t batch = shape[0], count = shape[1], classes = shape[2];
   const std::int64_t kinds = ranked(arguments[0], 4, "boxes").shape()[2] == 1 ? 1 : classes;
   require(arguments[0].shape() == Shape{batch, count, kinds, 4}, "the boxes have the shape {}, expected {}",

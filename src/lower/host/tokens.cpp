@@ -14,7 +14,8 @@ using Tokens = std::vector<std::string>;
 Results split_each(const Tensor& input, const std::function<Tokens(std::string_view)>& split) {
   Ragged rows;
   Tokens all;
-  for (const std::string& item : strings_of(ranked(input, 1, "input"))) {
+  ranked(input, 1, "input");
+  for (const std::string& item : strings_of(input)) {
     std::ranges::move(split(item), std::back_inserter(all));
     rows.splits.push_back(std::ssize(all));
   }

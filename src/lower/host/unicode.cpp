@@ -40,7 +40,7 @@ bool is_case_ignorable(std::int32_t code) {
 
 /// Whether the first of these characters that counts for case is a letter that has one.
 template <class Iterator>
-bool meets_cased_letter(Iterator first, Iterator last) {
+bool meets_cased_letter(Iterator first, const Iterator& last) {
   first = std::find_if_not(first, last,
                            [](const Character& next) { return is_case_ignorable(or_replacement(next)); });
   if (first == last) return false;
