@@ -3,16 +3,14 @@
 import argparse
 import importlib.util
 import json
-import multiprocessing
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 from bench import packed, report
 from bench.measure import TOLERANCES
+from bench.provision import make_missing
 from bench.runners import RUNNERS, Job
 from bench.workers import Result, run_jobs
 from bench.workloads import HEADLINE, WIDTH, WORKLOADS
@@ -23,36 +21,12 @@ _PEERS = {"cuda": ["torch.compile", "cudnn", "xla"], "cpu": ["tensorflow", "open
 _CUDNN_MODELS = ("resnet50", "lstm", "unet", "inception_v3")
 
 
-def _export(name: str, folder: Path) -> None:
-    from bench.export import export
-
-    export(name, folder)
-
-
-def _make_missing(names: list[str], folder: Path, archives: Path | None) -> None:
-    """TensorFlow runs in a process of its own, and a workload appears only once it is whole."""
-    missing = [name for name in names if not (folder / name).exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    pool = ThreadPoolExecutor() if archives else ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-    with tempfile.TemporaryDirectory(dir=folder) as scratch, pool:
-        tasks = {
-            name: pool.submit(packed.unpack, archives / f"{name}.zip", Path(scratch, name))
-            if archives
-            else pool.submit(_export, name, Path(scratch, name))
-            for name in missing
-        }
-        for name, task in tasks.items():
-            task.result()
-            Path(scratch, name).rename(folder / name)
-            print(f"made {folder / name}", flush=True)
-
-
 def _models(options: argparse.Namespace) -> list[str]:
     return [name for choice in options.models for name in _GROUPS.get(choice, [choice])]
 
 
 def _make(options: argparse.Namespace) -> int:
-    _make_missing(_models(options), options.folder, options.packed)
+    make_missing(_models(options), options.folder, options.packed)
     if options.pack:
         options.pack.mkdir(parents=True, exist_ok=True)
         for name in _models(options):
@@ -103,7 +77,7 @@ def _print_tables(results: list[Result]) -> None:
 
 
 def _run(options: argparse.Namespace) -> int:
-    _make_missing(_models(options), options.folder, options.packed)
+    make_missing(_models(options), options.folder, options.packed)
     output = options.output or options.folder / "results.json"
     results: list[Result] = []
     for result in _results(options):

@@ -6,49 +6,32 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench import packed
 from bench.measure import error_of
 from bench.workloads import ANSWERS_FILE, load_batch, read_arrays
 
 
+def bench(command, folder, *options):
+    words = [sys.executable, "-m", "bench", command, "--folder", folder, "--models", "mlp", *options]
+    return subprocess.run(words, cwd=Path(__file__).parents[2], check=False).returncode
+
+
 @pytest.fixture(scope="module")
 def mlp(tmp_path_factory):
+    """The workload's folder, with its archive beside it."""
     pytest.importorskip("tensorflow")
-    from bench.export import export
-
-    folder = tmp_path_factory.mktemp("workloads") / "mlp"
-    export("mlp", folder)
-    return folder
+    folder = tmp_path_factory.mktemp("workloads")
+    assert bench("make", folder, "--pack", folder) == 0
+    return folder / "mlp"
 
 
 def files_in(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def run_tfkiln(folder, *options):
-    command = [
-        sys.executable,
-        "-m",
-        "bench",
-        "run",
-        "--folder",
-        folder,
-        "--models",
-        "mlp",
-        "--runners",
-        "tfkiln",
-    ]
-    done = subprocess.run(
-        [*command, *options], cwd=Path(__file__).parents[2], capture_output=True, check=False
-    )
-    return done.returncode, json.loads((folder / "results.json").read_text())
-
-
 def test_a_small_archive_rebuilds_the_workload(mlp, tmp_path):
-    packed.pack(mlp, tmp_path / "mlp.zip")
-    packed.unpack(tmp_path / "mlp.zip", tmp_path / "mlp")
+    assert bench("make", tmp_path, "--packed", mlp.parent) == 0
     assert files_in(tmp_path / "mlp") == files_in(mlp)
-    assert (tmp_path / "mlp.zip").stat().st_size < sum(map(len, files_in(mlp).values())) / 20
+    assert mlp.with_suffix(".zip").stat().st_size < sum(map(len, files_in(mlp).values())) / 20
 
 
 def test_the_check_sees_a_misplaced_row_and_a_nan(mlp):
@@ -61,12 +44,11 @@ def test_the_check_sees_a_misplaced_row_and_a_nan(mlp):
 
 
 def test_only_a_cell_that_matches_is_timed(mlp, tmp_path):
-    packed.pack(mlp, tmp_path / "mlp.zip")
-    packed.unpack(tmp_path / "mlp.zip", tmp_path / "mlp")
+    assert bench("make", tmp_path, "--packed", mlp.parent) == 0
     answers = read_arrays(mlp / ANSWERS_FILE)
     answers["logits"][2] *= 1.1
     np.savez(tmp_path / "mlp" / ANSWERS_FILE, **answers)
-    status, (wrong, right) = run_tfkiln(tmp_path, "--batches", "3", "2", "--profile")
-    assert status == 1
+    assert bench("run", tmp_path, "--runners", "tfkiln", "--batches", "3", "2", "--profile") == 1
+    wrong, right = json.loads((tmp_path / "results.json").read_text())
     assert "differs from TensorFlow" in wrong["failure"] and "ms" not in wrong
     assert "failure" not in right and right["ms"] > 0 and right["kernels"]
