@@ -11,7 +11,7 @@ bool is_brief(const Launch& launch) {
   constexpr std::int64_t brief_bytes = 16 << 20;
   std::int64_t bytes = 0;
   for_each_pointer(launch, [&](const Pointer& pointer) { bytes += pointer.bytes; });
-  return bytes < brief_bytes && !std::getenv("KX_NOCARVE");
+  return bytes < brief_bytes;
 }
 
 }  // namespace

@@ -118,7 +118,7 @@ void Context::run(const plan::Call& call) {
                                     : own_stream_.get();
   enqueue(call, stream);
   if (call.stream && on_device == addresses_.size()) {
-    if (!std::getenv("KX_NOEVENT")) check(driver().cuEventRecord(finished_.get(), stream));
+    check(driver().cuEventRecord(finished_.get(), stream));
     pending_stream_ = stream;
     return;
   }

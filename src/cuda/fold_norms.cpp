@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "cuda/codegen/functor.h"
+#include "cuda/codegen/programs.h"
 #include "cuda/layer_norm.h"
 #include "cuda/parallel.h"
 #include "cuda/tasks/families.h"
@@ -131,12 +131,14 @@ class ReaderRewriter {
       if (moved.size() == absorbed) {
         moved.push_back(product_);
       } else if (step.kind == Kind::anchor && layer) {
-        moved.push_back(product_ = affine(push(step), column(layer->bias)));
+        moved.push_back(product_ = map(ScalarOp::add, map(ScalarOp::mul, push(step), row(folded_.scale)),
+                                       column(layer->bias)));
       } else if (step.buffer == fold_.group->output) {
         step.buffer = fold_.norm.source;
-        const int centred = map(ScalarOp::sub, push(step), row(folded_.mean));
-        moved.push_back(
-            affine(map(ScalarOp::mul, centred, column(fold_.norm.gain)), column(fold_.norm.shift)));
+        const int centre = map(ScalarOp::mul, row(folded_.mean), row(folded_.scale));
+        const int normal = map(ScalarOp::sub, map(ScalarOp::mul, push(step), row(folded_.scale)), centre);
+        moved.push_back(map(ScalarOp::add, map(ScalarOp::mul, normal, column(fold_.norm.gain)),
+                            column(fold_.norm.shift)));
       } else {
         moved.push_back(push(step));
       }
@@ -151,8 +153,7 @@ class ReaderRewriter {
   /// If all that the program does with its anchor is to add constants, adds those to `bias`, and gives the
   /// sum's position.
   std::optional<std::size_t> absorb_bias(const Program& program, Column& bias) const {
-    const auto anchor =
-        static_cast<int>(std::ranges::find(program, Kind::anchor, &Instruction::kind) - program.begin());
+    const int anchor = anchor_of(program);
     const auto uses_anchor = [&](const Instruction& step) {
       return std::ranges::count(step.arguments, anchor) > 0;
     };
@@ -173,9 +174,7 @@ class ReaderRewriter {
   }
 
   int map(ScalarOp op, int a, int b) { return push({.kind = Kind::map, .op = op, .arguments = {a, b}}); }
-  int affine(int value, int offset) {
-    return map(ScalarOp::add, map(ScalarOp::mul, value, row(folded_.scale)), offset);
-  }
+
   int load(ir::NodeId buffer, Shape strides) {
     return push({.buffer = buffer,
                  .view = passes::View{{fold_.group->rows, features_}, std::move(strides)}.merged()});

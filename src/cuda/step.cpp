@@ -59,7 +59,7 @@ std::vector<char> parameters(const Step& step, const Locator& locate) {
   for (const TensorMap& map : step.launch.maps) append(encode(map, address_of(locate, map.base)));
   append(step.upcoming ? address_of(locate, *step.upcoming) : nullptr);
   append(static_cast<std::uint32_t>(step.upcoming ? step.upcoming->bytes / 16 * 16 : 0));
-  append(static_cast<std::uint32_t>(step.backwards));
+  append(static_cast<std::uint32_t>(step.backwards + (std::getenv("KX_EARLY") ? 2 : 0)));
   for (const Pointer& pointer : step.launch.pointers) append(address_of(locate, pointer));
   bytes.resize(round_up(std::ssize(bytes), 64));
   return bytes;
@@ -109,8 +109,8 @@ void Step::update(const Locator& locate, CUgraphExec graph, CUgraphNode node) co
 
 void chain(std::span<Step> steps, const Target& target) {
   for (std::size_t i = 1; i < steps.size(); ++i) {
-    steps[i].overlaps = target.capability >= 90 && steps[i - 1].function && !std::getenv("KX_NOPDL");
-    steps[i].backwards = !steps[i - 1].backwards && !std::getenv("KX_FORWARD");
+    steps[i].overlaps = target.capability >= 90 && steps[i - 1].function;
+    steps[i].backwards = !steps[i - 1].backwards;
   }
 }
 

@@ -144,6 +144,19 @@ ir::Graph bottlenecks(const Shape& shape, std::int64_t narrow, std::int64_t stri
   return net.finish_inside(x);
 }
 
+ir::Graph recurrence() {
+  Net net;
+  const Value inputs = net.input({3, 5, 96}), weights = net.weight({24, 96}, 0.3);
+  Value hidden = net.input({5, 24}), cell = net.input({5, 24});
+  for (int step = 0; step < 3; ++step) {
+    const Value gates = dot(hidden, weights) + reshape(slice_axis(inputs, 0, step, 1), {5, 96});
+    const auto gate = [&](int i, ScalarOp op) { return map(op, slice_axis(gates, 1, 24 * i, 24)); };
+    cell = gate(1, ScalarOp::sigmoid) * cell + gate(0, ScalarOp::sigmoid) * gate(2, ScalarOp::tanh);
+    hidden = gate(3, ScalarOp::sigmoid) * map(ScalarOp::tanh, cell);
+  }
+  return net.finish({hidden, cell});
+}
+
 ir::Graph reductions() {
   Net net;
   const Value wide = net.input({3, 20001});
@@ -189,6 +202,7 @@ ir::Graph other_products() {
 const std::vector<KernelCase>& kernel_cases() {
   static const std::vector<KernelCase> cases{
       {"reductions", "rows", reductions},
+      {"recurrence", "2 loops", recurrence},
       {"movement", "concat", movement},
       {"indexed", "sort", indexed},
       {"other_products", "scalar product", other_products},

@@ -69,6 +69,12 @@ int vector_width(std::int64_t count, int limit) {
   return limit;
 }
 
+bool reads_column_vector(const passes::Instruction& step, const ir::Graph& graph, std::int64_t columns) {
+  return step.kind == passes::Instruction::Kind::load && step.dtype == DType::float32 &&
+         is_per_column({step}, graph, columns) && run_of(step.view, 8) == Run::aligned_vector &&
+         step.view.extents.back() == columns;
+}
+
 bool is_per_column(const passes::Program& program, const ir::Graph& graph, std::int64_t columns) {
   using Kind = passes::Instruction::Kind;
   return std::ranges::all_of(program, [&](const passes::Instruction& step) {

@@ -33,6 +33,9 @@ Run run_of(const passes::View& view, int width);
 /// The widest power of two, up to `limit`, that divides `count`.
 int vector_width(std::int64_t count, int limit = 8);
 
+/// Whether an instruction reads floats of a constant, in aligned order along the columns, alike in every row.
+bool reads_column_vector(const passes::Instruction& step, const ir::Graph& graph, std::int64_t columns);
+
 /// Whether the program gives the same function of its anchor in every row, reading nothing but constants.
 bool is_per_column(const passes::Program& program, const ir::Graph& graph, std::int64_t columns);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <utility>
 
 #include "base/dtype.h"
 #include "cuda/codegen/addressing.h"
@@ -37,12 +38,15 @@ class FunctorPrinter {
           step.kind == Kind::anchor || step.kind == Kind::reduce ||
           std::ranges::any_of(step.arguments, [&](int argument) { return late_[argument]; });
       late_.push_back(computed_late);
-      if (step.kind == Kind::reduce) reductions_.push_back(static_cast<int>(late_.size()) - 1);
+      const int position = static_cast<int>(late_.size()) - 1;
+      if (step.kind == Kind::reduce) reductions_.push_back(position);
+      if (access.staged_columns > 0 && reads_column_vector(step, kernel.layout().graph(), access.columns))
+        staged_.push_back(position);
     }
   }
 
   std::string print(std::string_view name) {
-    std::string members, reads;
+    std::string members = print_staging(), reads;
     std::vector<bool> ready(program_.size());
     for (int i = 0; i < std::ssize(program_); ++i) {
       if (!is_preloaded(i)) continue;
@@ -90,14 +94,25 @@ class FunctorPrinter {
 
   /// Statements that fill m<i>.
   std::string read(int i) {
+    if (const auto found = std::ranges::find(staged_, i); found != staged_.end()) {
+      return text("      m{} = ::load<float, width>(staged, {});\n", i,
+                  (found - staged_.begin()) * access_.staged_columns);
+    }
     const Instruction& step = program_[i];
     const bool whole =
         widths_[i] == 1 ||
         (run_of(step.view, access_.width) == Run::aligned_vector &&
          (step.kind == Kind::load || (widths_[step.arguments[0]] == 1 && step.stride % access_.width == 0)));
+    // With the offset in the pointer, the steps of an unrolled loop share their kernels.
+    passes::View view = step.view;
+    const std::int64_t lowest =
+        std::ranges::any_of(view.strides, [](std::int64_t stride) { return stride < 0; })
+            ? 0
+            : std::exchange(view.offset, 0);
     const std::string_view stored = cuda_type(kernel_.storage(step.buffer));
-    std::string address = text("static_cast<const {}*>(p.pointers[{}]){}", stored, kernel_.slot(step.buffer),
-                               print_address(step.view, access_.columns, whole ? "column" : "column + j"));
+    std::string address =
+        text("static_cast<const {}*>(p.pointers[{}]){}", stored, kernel_.slot(step.buffer, lowest),
+             print_address(view, access_.columns, whole ? "column" : "column + j"));
     if (step.kind == Kind::gather)
       address += text(" + Index({}) * Index({})", element(step.arguments[0]), step.stride);
     const std::string type = text("{}, {}", stored, whole ? widths_[i] : 1);
@@ -207,6 +222,20 @@ class FunctorPrinter {
     return compute_result(last) + text("      return {}narrow<Result>(result){};\n", before, after);
   }
 
+  std::string print_staging() {
+    if (access_.staged_columns == 0) return "";
+    std::string choice;
+    for (std::size_t i = 0; i < staged_.size(); ++i) {
+      const Instruction& step = program_[staged_[i]];
+      choice += text("i == {} ? static_cast<const float*>(p.pointers[{}]) : ", i,
+                     kernel_.slot(step.buffer, step.view.offset));
+    }
+    return text(
+        "    const float* staged;\n    INLINE static const float* vector(const Params& p, int i) {{ return "
+        "{}nullptr; }}\n",
+        choice);
+  }
+
   std::string print_reductions() {
     if (reductions_.empty()) return "";
     std::string totals, functions;
@@ -236,7 +265,7 @@ class FunctorPrinter {
   KernelWriter& kernel_;
   const passes::Program& program_;
   const Access& access_;
-  std::vector<int> widths_, reductions_;
+  std::vector<int> widths_, reductions_, staged_;
   /// Whether an instruction needs the anchor or a reduction.
   std::vector<bool> late_;
 };
@@ -261,38 +290,6 @@ std::string print_monoid(ScalarOp op, DType dtype, std::string_view tag) {
       type, tag, print_literal(ir::cast(Tensor::copy_of(DType::float64, {}, &neutral), dtype)),
       tag.empty() ? "" : ", ",
       op == ScalarOp::select ? "b" : text("op_{}<{}>(a, b)", ir::to_string(op), type));
-}
-
-passes::Program reading(const Layout& layout, const passes::Operand& operand) {
-  return {{.kind = Kind::load,
-           .dtype = layout.node(operand.buffer).type.dtype,
-           .buffer = operand.buffer,
-           .view = operand.view.merged()}};
-}
-
-passes::Program pruned(const passes::Program& program, int result) {
-  std::vector<bool> needed(result + 1);
-  needed[result] = true;
-  for (int i = result; i >= 0; --i) {
-    for (const int argument : program[i].arguments) needed[argument] = needed[argument] || needed[i];
-  }
-  passes::Program kept;
-  std::vector<int> moved(result + 1);
-  for (int i = 0; i <= result; ++i) {
-    if (!needed[i]) continue;
-    moved[i] = static_cast<int>(kept.size());
-    for (int& argument : kept.emplace_back(program[i]).arguments) argument = moved[argument];
-  }
-  return kept;
-}
-
-double instruction_count(const passes::Program& program) {
-  double count = 0;
-  for (const Instruction& step : program) {
-    if (step.kind == Kind::map) count += ir::arity(step.op) == 1 ? 8 : 1;
-    if (step.buffer >= 0) count += 1;
-  }
-  return count;
 }
 
 }  // namespace tfkiln::cuda

@@ -42,31 +42,34 @@ int KernelWriter::slot(Pointer pointer) {
   return static_cast<int>(launch_.pointers.size()) - 1;
 }
 
-int KernelWriter::slot(ir::NodeId buffer) {
-  if (!slots_.contains(buffer)) slots_[buffer] = slot(layout_.pointer(buffer));
-  return slots_[buffer];
+int KernelWriter::slot(ir::NodeId buffer, std::int64_t element) {
+  const auto [entry, is_new] = slots_.try_emplace({buffer, element}, launch_.pointers.size());
+  if (is_new) {
+    launch_.pointers.push_back(added_.contains(buffer) ? added_[buffer].first : layout_.pointer(buffer));
+    launch_.pointers.back().offset += element * static_cast<std::int64_t>(size_of(storage(buffer)));
+  }
+  return entry->second;
 }
 
 ir::NodeId KernelWriter::add_buffer(Pointer pointer, DType dtype) {
   const auto buffer = static_cast<ir::NodeId>(layout_.graph().nodes.size() + added_.size());
-  slots_[buffer] = slot(std::move(pointer));
-  added_[buffer] = dtype;
+  added_[buffer] = {std::move(pointer), dtype};
   return buffer;
 }
 
 DType KernelWriter::storage(ir::NodeId buffer) const {
   const auto found = added_.find(buffer);
-  return found != added_.end() ? found->second : layout_.storage(buffer);
+  return found != added_.end() ? found->second.second : layout_.storage(buffer);
 }
 
 Launch KernelWriter::finish(std::string_view file, std::string_view entry, const Grid& grid) {
   set({{"threads", grid.threads}, {"shared_bytes", grid.shared_bytes}});
   launch_.source = text(
-      "{}#define TFKILN_INDEX {}\n#define TFKILN_MAPS {}\n#define TFKILN_POINTERS {}\n"
+      "#define TFKILN_INDEX {}\n#define TFKILN_MAPS {}\n#define TFKILN_POINTERS {}\n"
       "#define TFKILN_APPROXIMATE {:d}\n#include \"{}.cuh\"\n\nstruct C {{\n{}}};\n\n"
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}kernel(const __grid_constant__ Params p) {{\n"
       "  {}<C>(p);\n}}\n",
-      std::getenv("KX_LATE") ? "#define KX_LATE\n" : "",
+
       layout_.is_huge() ? "unsigned long long" : "unsigned", launch_.maps.size(), launch_.pointers.size(),
       layout_.half_type().has_value(), file, members_, grid.threads, grid.resident,
       grid.cluster > 1 ? text("__cluster_dims__({}) ", grid.cluster) : "", entry);

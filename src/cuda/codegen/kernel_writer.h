@@ -24,6 +24,9 @@ struct Access {
   bool preloads_constants = true;
   /// Buffers with one value for each row, which the template passes to operator() instead.
   std::vector<ir::NodeId> supplied;
+  /// If not zero, the template copies this many columns of each vector() of constants to shared
+  /// memory, one after the other, and sets its member `staged` to the place of its own column in the first.
+  std::int64_t staged_columns = 0;
 };
 
 struct Grid {
@@ -55,7 +58,8 @@ class KernelWriter {
 
   /// The position of a pointer among the arguments.
   int slot(Pointer pointer);
-  int slot(ir::NodeId buffer);
+  /// A pointer to this element of the buffer.
+  int slot(ir::NodeId buffer, std::int64_t element);
   /// An id, of no node, under which this kernel's programs can read other memory.
   ir::NodeId add_buffer(Pointer pointer, DType dtype);
   bool is_constant(ir::NodeId buffer) const {
@@ -70,8 +74,8 @@ class KernelWriter {
   const Layout& layout_;
   Launch launch_;
   std::string members_;
-  std::map<ir::NodeId, int> slots_;
-  std::map<ir::NodeId, DType> added_;
+  std::map<std::pair<ir::NodeId, std::int64_t>, int> slots_;
+  std::map<ir::NodeId, std::pair<Pointer, DType>> added_;
 };
 
 }  // namespace tfkiln::cuda

@@ -193,16 +193,14 @@ struct Params {
 };
 
 INLINE Index in_cache_order(const Params& p, Index position, Index count) {
-  return p.backwards ? count - 1 - position : position;
+  return p.backwards & 1 ? count - 1 - position : position;
 }
 
 /// Lets the next kernel become resident. Every kernel calls this first, and await_inputs() later; in between
 /// it may read only constants, and write no global memory.
 INLINE void begin_kernel(const Params& p) {
 #if __CUDA_ARCH__ >= 900
-#ifndef KX_LATE
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
+  if (p.backwards & 2) asm volatile("griddepcontrol.launch_dependents;");
   constexpr u32 piece = 16384;
   if (threadIdx.x == 0) {
     for (u64 at = u64{blockIdx.x} * piece; at < p.upcoming_bytes; at += u64{gridDim.x} * piece) {
@@ -217,9 +215,7 @@ INLINE void begin_kernel(const Params& p) {
 INLINE void await_inputs() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-#ifdef KX_LATE
   asm volatile("griddepcontrol.launch_dependents;");
-#endif
 #endif
 }
 

@@ -14,7 +14,8 @@ class Excite {
   static constexpr int hidden_steps = ceil_div(C::hidden, 16),
                        slices = ceil_div(C::outputs, 16 * C::own_outputs * warps);
   static constexpr int vectors = C::channels / 4, items = C::block_images * vectors;
-  /// Neighbouring lanes share out the partial sums of the same four channels.
+  /// Threads that share out the partial sums of the same four channels. With more than one, there is one
+  /// round.
   static constexpr int sharers = C::sharers, rounds = ceil_div(items * sharers, C::threads);
   static constexpr int squeezed_pitch = 16 * steps + 8, hidden_pitch = 16 * hidden_steps + 8;
   static constexpr int hidden_at = 16 * squeezed_pitch, parts_at = hidden_at + 16 * hidden_pitch;
@@ -72,26 +73,31 @@ class Excite {
   INLINE void squeeze() const {
     Vec<float, 4> totals[rounds] = {};
     UNROLL for (int round = 0; round < rounds; ++round) {
-      const u32 item = min((round * C::threads + threadIdx.x) / sharers, items - 1);
+      const u32 item = (round * C::threads + threadIdx.x) % items;
       const Index first =
           min(image(item / vectors), Index{C::images - 1}) * C::parts * C::channels + item % vectors * 4;
 #pragma unroll 16
       for (int i = 0; i < ceil_div(C::parts, sharers); ++i) {
-        const u32 part = i * sharers + threadIdx.x % sharers;
+        const u32 part = i * sharers + (sharers > 1 ? threadIdx.x / items : 0);
         const auto more = load<float, 4>(p_.pointers[C::sums], first + min(part, C::parts - 1) * C::channels);
         UNROLL for (int j = 0; j < 4; ++j) totals[round][j] += part < C::parts ? more[j] : 0;
       }
     }
-    UNROLL for (int round = 0; round < rounds; ++round) {
-      UNROLL for (int gap = 1; gap < sharers; gap *= 2) {
-        UNROLL for (int j = 0; j < 4; ++j) totals[round][j] += shuffle_xor(totals[round][j], gap);
+    if constexpr (sharers > 1) {
+      store(shared_memory + parts_at, 4 * threadIdx.x, totals[0]);
+      __syncthreads();
+      if (threadIdx.x >= items) return;
+      UNROLL for (int other = 1; other < sharers; ++other) {
+        const auto more = load<float, 4>(shared_memory + parts_at, 4 * (other * items + threadIdx.x));
+        UNROLL for (int j = 0; j < 4; ++j) totals[0][j] += more[j];
       }
-      const u32 item = (round * C::threads + threadIdx.x) / sharers;
+    }
+    UNROLL for (int round = 0; round < rounds; ++round) {
+      const u32 item = round * C::threads + threadIdx.x;
       typename C::Squeeze mean;
       mean.load(p_, 0, 0);
-      if (item < items && threadIdx.x % sharers == 0) {
+      if (item < items)
         store(shared_memory, item / vectors * squeezed_pitch + item % vectors * 4, mean(p_, totals[round]));
-      }
     }
   }
 

@@ -2,8 +2,8 @@
 
 #include "scalar.cuh"
 
-// Elementwise programs. The blocks are shared out among pieces, each of which writes its own part of the
-// output: one piece for a plain loop, one for each operand of a concatenation.
+// Elementwise programs. The blocks are shared out among pieces, which are independent of each other: one
+// for each operand of a concatenation, or one for each of several small loops.
 
 template <class... Pieces>
 struct PieceList {};
@@ -21,7 +21,7 @@ INLINE void run_pieces(const Params& p, Index block, PieceList<Piece, Rest...>) 
   if (i >= Piece::size || !Piece::wanted(i)) return;
   typename Piece::Body body;
   body.load(p, 0, i);
-  store(p.pointers[C::output], Piece::place(i), body(p));
+  store(p.pointers[Piece::output], Piece::place(i), body(p));
 }
 
 template <class C>

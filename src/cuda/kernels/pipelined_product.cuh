@@ -29,7 +29,9 @@ class PipelinedProduct {
   // The blocks that split a tile each finish some units, and if those are too few, some warps' share of them.
   static constexpr int own_units = units * C::warp_owners / C::splits, finishers = consumers / C::warp_owners;
   static constexpr int inbox_bytes = (C::splits - 1) * own_units * finishers * 32;
-  static constexpr int inbox = C::stages * stage_bytes, barriers = inbox + inbox_bytes;
+  static constexpr int inbox = C::stages * stage_bytes, staged_at = inbox + inbox_bytes;
+  static constexpr int staged_floats = C::staged_vectors * C::tile_n,
+                       barriers = staged_at + 4 * staged_floats * C::warpgroups;
   using Sums = float[C::slabs][C::tile_n / 2];
   static_assert(barriers + 8 * (2 * C::stages + 1) <= C::shared_bytes);
 
@@ -182,6 +184,10 @@ class PipelinedProduct {
     return values;
   }
 
+  INLINE static float* staged() {
+    return reinterpret_cast<float*>(shared_memory + staged_at) + threadIdx.x / 128 * staged_floats;
+  }
+
   /// The epilogue of one thread's own units of a tile.
   class Finisher {
     static constexpr int ahead = least(own_units, C::loads_ahead), own_rows = least(own_units, rows);
@@ -198,6 +204,8 @@ class PipelinedProduct {
       if (unit + ahead < own_units) prepare(unit + ahead);
       if (unit < own_rows) read_[unit].settle();
       const Tile at = place(unit);
+      if constexpr (C::staged_vectors > 0)
+        epilogues_[unit].staged = staged() + (at.n - corner_.n + 8 * in_quad());
       const auto result = read_[unit % rows].apply(epilogues_[unit], p_, values);
       const bool real =
           (C::m % (tile_m * sharing_m) == 0 || at.m < C::m) && (C::n % C::tile_n == 0 || at.n < C::n);
@@ -225,6 +233,14 @@ class PipelinedProduct {
     typename C::MomentsRead read_[own_rows];
     typename C::MomentsWritten written_[own_rows];
   };
+
+  /// Starts copying a tile's constants, which the epilogue would otherwise wait for one after the other.
+  INLINE void stage_constants(u32 first_column) const {
+    UNROLL for (int i = 0; i < ceil_div(staged_floats, 512); ++i) {
+      const u32 at = 4 * (128 * i + threadIdx.x % 128), column = min(first_column + at % C::tile_n, C::n - 4);
+      if (at < staged_floats) copy_async(staged() + at, Epilogue::vector(p_, at / C::tile_n) + column);
+    }
+  }
 
   /// Byte offset in the inbox of this thread's half of a unit, from the `sender`-th other block.
   INLINE static u32 letter(u32 sender, int unit, int half) {
@@ -268,8 +284,16 @@ class PipelinedProduct {
       const Tile tile = tile_at(turn);
       Finisher finisher(p_, {tile.m + first_row + warp() % 4 * 16 + quad(), tile.n + 8 * in_quad()},
                         splitter() / C::warp_owners * own_units);
+      if constexpr (C::staged_vectors > 0) {
+        sync_warpgroup(3 + group);
+        stage_constants(tile.n);
+      }
       Sums sums;
       multiply(sums, turn, group, first_row);
+      if constexpr (C::staged_vectors > 0) {
+        await_own_copies();
+        sync_warpgroup(3 + group);
+      }
       if constexpr (C::splits > 1) {
         finish_split(sums, finisher);
       } else {

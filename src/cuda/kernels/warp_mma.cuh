@@ -99,11 +99,15 @@ INLINE void copy_async(void* target, const void* source, bool real = true) {
 #endif
 }
 
-/// Waits for the whole block and for all of its copies.
-INLINE void await_copies() {
+INLINE void await_own_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
+}
+
+/// Waits for the whole block and for all of its copies.
+INLINE void await_copies() {
+  await_own_copies();
   __syncthreads();
 }
 

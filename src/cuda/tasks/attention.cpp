@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "cuda/codegen/addressing.h"
-#include "cuda/codegen/functor.h"
+#include "cuda/codegen/programs.h"
 #include "cuda/codegen/wgmma.h"
 #include "cuda/tasks/elementwise.h"
 #include "cuda/tasks/families.h"

@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 #include "cuda/codegen/addressing.h"
-#include "cuda/codegen/functor.h"
+#include "cuda/codegen/programs.h"
 
 namespace tfkiln::cuda {
 namespace {
@@ -15,19 +15,21 @@ using passes::Instruction;
 using passes::Program;
 using passes::View;
 
-/// A part of a loop kernel's output: element i of `program` goes to place(i), if `wanted` holds for i.
+/// A part of a loop kernel's work: element i of `program` goes to place(i), if `wanted` holds for i.
 struct Piece {
   Program program;
+  Destination to;
   View place;
   std::string wanted = "true";
   int max_width = 8;
 };
 
-Launch pieces_launch(KernelWriter& kernel, const std::vector<Piece>& pieces, const Destination& to) {
+Launch pieces_launch(KernelWriter& kernel, const std::vector<Piece>& pieces) {
   constexpr int threads = 128;
   std::vector<std::string> names;
   std::int64_t blocks = 0;
   for (const Piece& piece : pieces) {
+    const Destination& to = piece.to;
     const View place = piece.place.merged();
     const std::int64_t size = place.size();
     // Small loops are bound by latency, and gain more from threads than from wide accesses.
@@ -36,13 +38,13 @@ Launch pieces_launch(KernelWriter& kernel, const std::vector<Piece>& pieces, con
     while (width > 1 && run_of(place, width) != Run::aligned_vector) width /= 2;
     names.push_back(text("Piece{}", names.size()));
     kernel.declare(text("struct {} {{ static constexpr Index size = {};", names.back(), size));
+    kernel.set_pointer("output", to.pointer);
     kernel.add_functor("Body", piece.program, {.columns = size, .width = width, .result = to.dtype});
     kernel.declare(text("INLINE static Index place(Index i) {{ return {}; }}", print_offset(place, "i")));
     kernel.declare(text("INLINE static bool wanted(Index i) {{ return {}; }} }};", piece.wanted));
     blocks += ceil_div(size / width, threads);
   }
   kernel.declare(text("using Pieces = PieceList<{}>;", join(names)));
-  kernel.set_pointer("output", to.pointer);
   return kernel.finish("loop", "loop", {.blocks = blocks, .threads = threads});
 }
 
@@ -55,9 +57,10 @@ View region(const Shape& whole, const Shape& part, const Shape& corner) {
 }
 
 /// The whole output but for the part that the padded operand covers.
-Piece filler(const ir::Pad& pad, const Shape& whole, const Shape& inner, Program scalar) {
+Piece filler(const ir::Pad& pad, const Shape& whole, const Shape& inner, Program scalar,
+             const Destination& to) {
   const View dense = View::dense(whole);
-  Piece piece{.program = std::move(scalar), .place = dense, .wanted = "false"};
+  Piece piece{.program = std::move(scalar), .to = to, .place = dense, .wanted = "false"};
   for (Instruction& step : piece.program) step.view = {{dense.size()}, {0}, step.view.offset};
   for (std::size_t axis = 0; axis < whole.size(); ++axis) {
     if (whole[axis] == inner[axis]) continue;
@@ -118,7 +121,7 @@ Launch loop_launch(const Layout& layout, Program program, std::int64_t size, con
             .buffer = kernel.add_buffer(anchor.pointer, anchor.dtype),
             .view = View::identity(size)};
   }
-  return pieces_launch(kernel, {{std::move(program), View::identity(size)}}, to);
+  return pieces_launch(kernel, {{std::move(program), to, View::identity(size)}});
 }
 
 Pointer stage(const Layout& layout, Candidate& candidate, const passes::Operand& operand, DType dtype) {
@@ -128,31 +131,61 @@ Pointer stage(const Layout& layout, Candidate& candidate, const passes::Operand&
   return copy;
 }
 
-Candidates loop_candidates(const Layout& layout, const Group& group) {
-  const std::int64_t size = layout.node(group.output).type.size();
-  return {{.name = "loop", .launches = {loop_launch(layout, group.program, size, output_of(layout, group))}}};
+Candidates loop_candidates(const Layout& layout, std::span<const Group> loops) {
+  std::vector<Piece> pieces;
+  for (const Group& loop : loops) {
+    Program program = loop.program;
+    for (std::size_t i = 0; i < pieces.size(); ++i)
+      program = spliced(program, loops[i].output, pieces[i].program);
+    pieces.push_back(
+        {std::move(program), output_of(layout, loop), View::identity(layout.node(loop.output).type.size())});
+  }
+  KernelWriter kernel(layout);
+  return {{.name = loops.size() > 1 ? text("{} loops", loops.size()) : "loop",
+           .launches = {pieces_launch(kernel, pieces)}}};
+}
+
+bool can_join(const Layout& layout, std::span<const Group> loops, const Group& next) {
+  constexpr std::int64_t brief_size = 1 << 18;
+  constexpr double most_instructions = 256;
+  const auto size_of = [&](const Group& loop) { return layout.node(loop.output).type.size(); };
+  double instructions = instruction_count(next.program);
+  std::size_t buffers = next.reads().size();
+  for (const Group& loop : loops) {
+    // Each of the loops may be repeated by all those after it.
+    instructions = instructions * 2 + instruction_count(loop.program);
+    buffers += loop.reads().size();
+    const auto reads_otherwise = [&](const Instruction& step) {
+      return step.buffer == loop.output &&
+             (step.kind != Instruction::Kind::load || size_of(loop) != size_of(next) ||
+              step.view != View::identity(size_of(next)));
+    };
+    if (std::ranges::any_of(next.program, reads_otherwise)) return false;
+  }
+  return next.kind == Group::Kind::loop && size_of(next) <= brief_size && instructions <= most_instructions &&
+         buffers <= 48;
 }
 
 Candidates assemble_candidates(const Layout& layout, const Group& group) {
   const ir::Node& anchor = layout.node(group.anchor);
   const Shape& whole = anchor.type.shape;
+  const Destination to = output_of(layout, group);
   std::vector<Piece> pieces;
   if (const auto* pad = anchor.as<ir::Pad>()) {
     const Shape& inner = layout.node(anchor.operands[0]).type.shape;
-    pieces = {{group.sources[0], region(whole, inner, pad->low)},
-              filler(*pad, whole, inner, group.sources[1])};
+    pieces = {{group.sources[0], to, region(whole, inner, pad->low)},
+              filler(*pad, whole, inner, group.sources[1], to)};
   } else {
     const int axis = anchor.as<ir::Concat>()->axis;
     Shape corner(whole.size());
     for (std::size_t i = 0; i < group.sources.size(); ++i) {
       const Shape& part = layout.node(anchor.operands[i]).type.shape;
-      pieces.push_back({group.sources[i], region(whole, part, corner)});
+      pieces.push_back({group.sources[i], to, region(whole, part, corner)});
       corner[axis] += part[axis];
     }
   }
   KernelWriter kernel(layout);
-  return {{.name = anchor.is<ir::Pad>() ? "pad" : "concat",
-           .launches = {pieces_launch(kernel, pieces, output_of(layout, group))}}};
+  return {{.name = anchor.is<ir::Pad>() ? "pad" : "concat", .launches = {pieces_launch(kernel, pieces)}}};
 }
 
 Candidates rows_candidates(const Layout& layout, const Group& group) {

@@ -21,7 +21,11 @@ Launch loop_launch(const Layout& layout, passes::Program program, std::int64_t s
 /// Adds to `candidate` a launch that copies the operand to scratch, densely and in `dtype`.
 Pointer stage(const Layout& layout, Candidate& candidate, const passes::Operand& operand, DType dtype);
 
-Candidates loop_candidates(const Layout& layout, const passes::Group& group);
+/// One kernel for consecutive loops. Where one reads another, it computes the value again.
+Candidates loop_candidates(const Layout& layout, std::span<const passes::Group> loops);
+/// Whether `next` is a loop that can share a kernel with those before it, and is brief enough to gain by
+/// that.
+bool can_join(const Layout& layout, std::span<const passes::Group> loops, const passes::Group& next);
 Candidates assemble_candidates(const Layout& layout, const passes::Group& group);
 Candidates rows_candidates(const Layout& layout, const passes::Group& group);
 

@@ -1,7 +1,6 @@
 // Recognises the gate of a squeeze-and-excite, and instantiates kernels/excite.cuh.
 
 #include <algorithm>
-#include <bit>
 
 #include "cuda/codegen/addressing.h"
 #include "cuda/tasks/families.h"
@@ -101,8 +100,8 @@ Launch excite_launch(const Layout& layout, const Excitation& excitation, const P
   const std::int64_t slices = ceil_div(gate.n, 16 * warps * own_outputs);
   const std::int64_t block_images =
       std::clamp<std::int64_t>(std::min(hidden.m * slices / blocks, 64 * threads / (parts * hidden.k)), 1, 8);
-  const std::int64_t spare =
-      std::clamp<std::int64_t>(std::min(4 * threads / (block_images * hidden.k), parts / 2), 1, 32);
+  const std::int64_t sharers =
+      std::clamp<std::int64_t>(std::min(4 * threads / (block_images * hidden.k), parts / 4), 1, 32);
   KernelWriter kernel(layout);
   kernel.set({{"images", hidden.m},
               {"parts", parts},
@@ -111,7 +110,7 @@ Launch excite_launch(const Layout& layout, const Excitation& excitation, const P
               {"outputs", gate.n},
               {"own_outputs", own_outputs},
               {"block_images", block_images},
-              {"sharers", std::bit_floor<std::uint64_t>(spare)}});
+              {"sharers", sharers}});
   kernel.set_type("Operand", dtype);
   kernel.add_functor("Squeeze", squeeze, {.columns = hidden.k, .width = 4, .result = dtype});
   kernel.add_functor("Hidden", hidden.group->program, {.columns = hidden.n, .result = dtype});

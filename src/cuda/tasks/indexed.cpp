@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "cuda/codegen/functor.h"
+#include "cuda/codegen/programs.h"
 #include "cuda/tasks/elementwise.h"
 
 namespace tfkiln::cuda {

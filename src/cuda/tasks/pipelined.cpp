@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 #include "cuda/codegen/addressing.h"
-#include "cuda/codegen/functor.h"
+#include "cuda/codegen/programs.h"
 #include "cuda/codegen/wgmma.h"
 #include "cuda/tasks/elementwise.h"
 #include "cuda/tasks/families.h"
@@ -66,6 +66,9 @@ class PipelinedPlanner {
     PipelinedProblem problem{
         .m = product_.m, .n = product_.n, .epilogue_instructions = instruction_count(sum_.epilogue)};
     for (const Product& term : sum_.terms) problem.steps += steps_of(term);
+    problem.column_vectors = std::ranges::count_if(sum_.epilogue, [&](const passes::Instruction& step) {
+      return reads_column_vector(step, layout_.graph(), product_.n);
+    });
     if (norm_written_ != nullptr) {
       problem.granule = norm_written_->granule;
       problem.epilogue_instructions += 3;
@@ -92,6 +95,7 @@ class PipelinedPlanner {
                 {"splits", tiling.splits},
                 {"warp_owners", tiling.warp_owners()},
                 {"stages", tiling.stages},
+                {"staged_vectors", tiling.staged_vectors},
                 {"clusters", tiling.clusters},
                 {"trades_registers", tiling.trades_registers()},
                 {"loads_ahead", loads_ahead(tiling)}});
@@ -103,8 +107,8 @@ class PipelinedPlanner {
     Access access{.columns = product_.n,
                   .width = 8,
                   .result = layout_.storage(product_.group->output),
-                  .preloads_constants =
-                      tiling.sums() + constant_registers(tiling) <= (tiling.warpgroups == 2 ? 112 : 144)};
+                  .preloads_constants = tiling.staged_vectors == 0 && tiling.sums() < 128,
+                  .staged_columns = tiling.staged_vectors > 0 ? tiling.tile_n : 0};
     if (norm_read_ != nullptr) access.supplied = {norm_read_->mean, norm_read_->scale};
     kernel.add_functor("Epilogue", sum_.epilogue, access);
     kernel.set_pointer("output", layout_.pointer(product_.group->output));
@@ -126,20 +130,15 @@ class PipelinedPlanner {
   }
 
  private:
-  /// Registers for one unit's share of what the epilogue reads, of constants or of the rest.
-  std::int64_t unit_registers(bool constants) const {
+  /// Registers for one unit's share of the activations that the epilogue reads.
+  std::int64_t unit_registers() const {
     std::int64_t count = 0;
     for (const passes::Instruction& step : sum_.epilogue) {
-      if (step.buffer < 0 || layout_.is_constant(step.buffer) != constants ||
-          run_of(step.view, 8) == Run::one_element)
+      if (step.buffer < 0 || layout_.is_constant(step.buffer) || run_of(step.view, 8) == Run::one_element)
         continue;
       count += 2 * static_cast<std::int64_t>(size_of(layout_.storage(step.buffer)));
     }
     return count;
-  }
-
-  std::int64_t constant_registers(const Tiling& tiling) const {
-    return unit_registers(true) * ceil_div(tiling.own_units(), 2 * tiling.slabs);
   }
 
   /// How many units of the epilogue's inputs fit in the registers beside the sums.
@@ -148,7 +147,7 @@ class PipelinedPlanner {
         norm_read_ != nullptr ? tiling.slabs * norm_read_->columns / norm_read_->granule : 0;
     const std::int64_t room =
         (tiling.warpgroups == 2 && !tiling.trades_registers() ? 128 : 192) - tiling.sums() - moments;
-    return std::clamp<std::int64_t>(room / std::max<std::int64_t>(unit_registers(false), 1), 1,
+    return std::clamp<std::int64_t>(room / std::max<std::int64_t>(unit_registers(), 1), 1,
                                     tiling.own_units());
   }
 

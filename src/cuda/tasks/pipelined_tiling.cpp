@@ -34,6 +34,10 @@ bool place(Tiling& tiling, const PipelinedProblem& problem, const Target& target
                              ceil_div(problem.n, tiling.tile_n * tiling.sharing_n());
   tiling.turns = ceil_div(tiles, places);
   tiling.clusters = ceil_div(tiles, tiling.turns);
+  // The constants wait in registers if there are any to spare.
+  const std::int64_t registers =
+      tiling.sums() + 8 * problem.column_vectors * ceil_div(tiling.own_units(), 2 * tiling.slabs);
+  if (registers > (tiling.warpgroups == 2 ? 112 : 144)) tiling.staged_vectors = problem.column_vectors;
   const std::int64_t half = target.shared_bytes / 2 - 1024,
                      room = (tiling.modest ? half : target.shared_bytes) - tiling.shared_bytes();
   tiling.stages = std::min({room / tiling.stage_bytes(), steps * tiling.turns, std::int64_t{24}});

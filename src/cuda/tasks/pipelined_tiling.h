@@ -18,6 +18,8 @@ struct PipelinedProblem {
   double epilogue_instructions = 0;
   /// A block has to finish whole stretches of this many columns.
   std::int64_t granule = 32;
+  /// Constants of the epilogue that have a value for each column.
+  std::int64_t column_vectors = 0;
 };
 
 /// The fields are the kernel's.
@@ -29,7 +31,7 @@ struct PipelinedTiling {
   std::int64_t splits;
   /// Whether it keeps to half of the shared memory, so that the next kernel can start beside it.
   bool modest;
-  std::int64_t stages = 0, clusters = 0, turns = 0;
+  std::int64_t staged_vectors = 0, stages = 0, clusters = 0, turns = 0;
   double cycles = 0;
 
   std::int64_t tile_m() const { return 64 * slabs * (alternating ? 1 : warpgroups); }
@@ -41,7 +43,9 @@ struct PipelinedTiling {
   bool trades_registers() const { return warpgroups == 2 && sums() > 96; }
   std::int64_t stage_bytes() const { return 128 * (tile_m() + tile_n); }
   std::int64_t inbox_bytes() const { return (splits - 1) * own_units() * 4096 * warpgroups / warp_owners(); }
-  std::int64_t shared_bytes() const { return stages * stage_bytes() + inbox_bytes() + 512; }
+  std::int64_t shared_bytes() const {
+    return stages * stage_bytes() + inbox_bytes() + 4 * staged_vectors * tile_n * warpgroups + 512;
+  }
   auto kind() const {
     return std::tuple(tile_m(), tile_n, alternating, splits, sharing > 1, turns == 1 && modest);
   }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cuda/codegen/functor.h"
+#include "cuda/codegen/programs.h"
 #include "cuda/tasks/families.h"
 
 namespace tfkiln::cuda {
@@ -24,22 +24,6 @@ int enclosing_sum(const Program& program, int term) {
   }
 }
 
-int anchor_of(const Program& program) {
-  return static_cast<int>(std::ranges::find(program, Kind::anchor, &Instruction::kind) - program.begin());
-}
-
-/// `outer`, with instruction `place` standing for `inner` at an anchor of zero.
-Program spliced(const Program& outer, int place, Program inner) {
-  const DType dtype = inner.back().dtype;
-  inner[anchor_of(inner)] = {.kind = Kind::constant, .dtype = dtype, .value = Tensor::zeros(dtype, {})};
-  const auto shift = static_cast<int>(inner.size());
-  for (Instruction step : outer) {
-    for (int& argument : step.arguments) argument = argument == place ? shift - 1 : argument + shift;
-    inner.push_back(std::move(step));
-  }
-  return pruned(inner, static_cast<int>(inner.size()) - 1);
-}
-
 }  // namespace
 
 std::optional<ProductSum> ProductSum::with_shortcut(const Layout& layout, const Product& product) {
@@ -53,10 +37,12 @@ std::optional<ProductSum> ProductSum::with_shortcut(const Layout& layout, const 
         other->n != product.n || other->operand_type != product.operand_type) {
       continue;
     }
-    const Program& inner = other->group->program;
+    Program inner = other->group->program;
     if (enclosing_sum(program, i) == enclosing_sum(program, anchor_of(program)) &&
         enclosing_sum(inner, anchor_of(inner)) == std::ssize(inner) - 1) {
-      return ProductSum{{product, *other}, spliced(program, i, inner)};
+      inner[anchor_of(inner)] = {
+          .kind = Kind::constant, .dtype = step.dtype, .value = Tensor::zeros(step.dtype, {})};
+      return ProductSum{{product, *other}, spliced(program, step.buffer, inner)};
     }
   }
   return std::nullopt;

@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 #include "cuda/codegen/addressing.h"
-#include "cuda/codegen/functor.h"
+#include "cuda/codegen/programs.h"
 #include "cuda/tasks/families.h"
 #include "cuda/tasks/shortlist.h"
 

@@ -1,8 +1,9 @@
 #include "cuda/tasks/tasks.h"
 
 #include <algorithm>
+#include <set>
 
-#include "cuda/codegen/functor.h"
+#include "cuda/codegen/programs.h"
 #include "cuda/fold_norms.h"
 #include "cuda/parallel.h"
 #include "cuda/rewrite.h"
@@ -45,7 +46,7 @@ Candidates product_candidates(const Layout& layout, const Product& product) {
 Candidates group_candidates(const Layout& layout, const Group& group) {
   switch (group.kind) {
     case Group::Kind::loop:
-      return loop_candidates(layout, group);
+      return loop_candidates(layout, {&group, 1});
     case Group::Kind::rows:
       return rows_candidates(layout, group);
     case Group::Kind::assemble:
@@ -74,6 +75,7 @@ class TaskMaker {
     for (const Product& product : products) add_stem(product);
     for (const Product& product : products) add_depthwise_block(product);
     for (const Product& product : products) add_shortcut(product);
+    join_loops();
     for (const Product& product : products) offer_prologue(product);
     for (const Chain& offer : offers_) offer_projection(offer);
 
@@ -194,6 +196,18 @@ class TaskMaker {
     }
   }
 
+  void join_loops() {
+    const std::span<const Group> groups = layout_.groups();
+    for (std::size_t first = 0; first < groups.size(); ++first) {
+      Groups run;
+      for (const Group& next : groups.subspan(first)) {
+        if (!is_free(&next) || !can_join(layout_, groups.subspan(first, run.size()), next)) break;
+        run.push_back(&next);
+      }
+      if (run.size() > 1) add(run, loop_candidates(layout_, groups.subspan(first, run.size())), false);
+    }
+  }
+
   void offer_projection(Chain chain) {
     chain.block.projection = Product::of(layout_, follower(chain.block.depthwise));
     if (!chain.block.projection) return;
@@ -218,6 +232,20 @@ std::unique_ptr<Layout> lay_out(const ir::Graph& graph, const Target& target) {
   return fold_norms(std::make_unique<Layout>(passes::fuse(rewrite_for(target, graph)), target));
 }
 
-std::vector<Task> make_tasks(const Layout& layout) { return TaskMaker(layout).make(); }
+std::vector<Task> make_tasks(const Layout& layout) {
+  std::vector<Task> tasks = TaskMaker(layout).make();
+  // A model of very many different layers gets fewer candidates for each, so that it builds in similar time.
+  constexpr std::size_t kernel_budget = 480, fewest = 3;
+  std::set<std::string_view> different;
+  for (const Task& task : tasks) different.insert(task.candidates[0].launches.back().source);
+  const std::size_t each = std::max(fewest, kernel_budget / std::max<std::size_t>(different.size(), 1));
+  for (Task& task : tasks) {
+    const auto is_library = [](const Candidate& candidate) { return candidate.uses_library(); };
+    const auto own_end = std::ranges::find_if(task.candidates, is_library);
+    if (own_end - task.candidates.begin() > static_cast<std::ptrdiff_t>(each))
+      task.candidates.erase(task.candidates.begin() + each, own_end);
+  }
+  return tasks;
+}
 
 }  // namespace tfkiln::cuda
