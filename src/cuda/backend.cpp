@@ -56,7 +56,7 @@ class Backend final : public plan::Backend {
   void synchronize(void* stream) override {
     const ActiveDevice active(device_);
     check(driver().cuStreamSynchronize(static_cast<CUstream>(stream)));
-    faults_->report();
+    faults_->report(static_cast<CUstream>(stream));
   }
 
  private:
@@ -66,7 +66,7 @@ class Backend final : public plan::Backend {
   const Progress progress_;
   Handle<CUmemoryPool> pool_;
   WeightStore weights_;
-  const std::shared_ptr<FaultRegistry> faults_ = std::make_shared<FaultRegistry>();
+  const std::shared_ptr<StreamFaults> faults_ = std::make_shared<StreamFaults>();
 };
 
 }  // namespace

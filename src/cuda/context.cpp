@@ -9,22 +9,24 @@
 namespace tfkiln::cuda {
 
 Context::Context(const Device& device, const Schedule& schedule, const WeightStore::Weights& weights,
-                 FaultRegistry& registry)
+                 StreamFaults& stream_faults)
     : device_(device),
       schedule_(schedule),
       weights_(weights),
       arena_(device.allocate(schedule.arena_bytes)),
+      stream_faults_(stream_faults),
       own_stream_(device.make_stream()),
       finished_(device.make_event(false)),
       addresses_(schedule.port_bytes.size()),
       copies_(schedule.port_bytes.size()) {
-  if (schedule.fault_messages.empty()) return;
-  faults_ = std::make_shared<Faults>(device, schedule.fault_messages);
-  registry.add(faults_);
+  if (!schedule.fault_messages.empty()) faults_.emplace(device, schedule.fault_messages);
 }
 
-Context::~Context() {
-  if (pending_stream_) driver().cuEventSynchronize(finished_.get());
+Context::~Context() { settle(); }
+
+void Context::settle() {
+  if (std::exchange(pending_stream_, std::nullopt)) driver().cuEventSynchronize(finished_.get());
+  if (faults_) stream_faults_.release(*faults_);
 }
 
 bool Context::is_ready_for(std::optional<void*> stream) const {
@@ -107,8 +109,6 @@ void Context::enqueue(const plan::Call& call, CUstream stream) {
 }
 
 void Context::run(const plan::Call& call) {
-  // What an earlier, enqueued run failed with must not go unheard.
-  if (faults_) faults_->report();
   const auto on_device =
       static_cast<std::size_t>(std::ranges::count(call.inputs, true, &plan::Binding::on_device) +
                                std::ranges::count(call.outputs, true, &plan::Binding::on_device));
@@ -116,15 +116,21 @@ void Context::run(const plan::Call& call) {
   CUstream stream = call.stream     ? static_cast<CUstream>(*call.stream)
                     : on_device > 0 ? nullptr
                                     : own_stream_.get();
+  const bool only_enqueues = call.stream && on_device == addresses_.size();
+  if (faults_) {
+    if (!only_enqueues || pending_stream_ != stream) settle();
+    stream_faults_.report(stream);
+    if (only_enqueues) stream_faults_.watch(*faults_, stream);
+  }
   enqueue(call, stream);
-  if (call.stream && on_device == addresses_.size()) {
+  if (only_enqueues) {
     check(driver().cuEventRecord(finished_.get(), stream));
     pending_stream_ = stream;
     return;
   }
   check(driver().cuStreamSynchronize(stream));
   pending_stream_.reset();
-  if (faults_) faults_->report();
+  if (const auto message = faults_ ? faults_->take() : std::nullopt) throw InputError(*message);
 }
 
 std::vector<KernelProfile> Context::profile(const plan::Call& call) {

@@ -17,7 +17,7 @@ namespace tfkiln::cuda {
 class Context {
  public:
   Context(const Device& device, const Schedule& schedule, const WeightStore::Weights& weights,
-          FaultRegistry& registry);
+          StreamFaults& stream_faults);
   /// Waits for the last run.
   ~Context();
   Context(const Context&) = delete;
@@ -39,13 +39,16 @@ class Context {
   void* address(const plan::Binding& binding, std::size_t port);
   Locator locator() const;
   void capture();
+  /// Waits for the enqueued run, if there is one, and leaves its faults with its stream.
+  void settle();
   void enqueue(const plan::Call& call, CUstream stream);
 
   const Device& device_;
   const Schedule& schedule_;
   const WeightStore::Weights& weights_;
   Memory arena_;
-  std::shared_ptr<Faults> faults_;
+  StreamFaults& stream_faults_;
+  std::optional<Faults> faults_;
   Handle<CUstream> own_stream_;
   /// Recorded after a run that was only enqueued, on `pending_stream_`.
   Handle<CUevent> finished_;

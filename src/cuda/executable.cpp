@@ -13,11 +13,11 @@ namespace {
 class Executable final : public plan::Executable {
  public:
   Executable(const Device& device, Schedule schedule, WeightStore& store,
-             std::shared_ptr<FaultRegistry> registry)
+             std::shared_ptr<StreamFaults> stream_faults)
       : device_(device),
         schedule_(std::move(schedule)),
         weights_(store.provide(device, schedule_.steps)),
-        registry_(std::move(registry)) {}
+        stream_faults_(std::move(stream_faults)) {}
 
   void run(const plan::Call& call) const override { Loan(*this, call)->run(call); }
 
@@ -45,7 +45,7 @@ class Executable final : public plan::Executable {
         if (found != idle.end()) held_.splice(held_.end(), idle, found);
       }
       if (!held_.empty()) return;
-      held_.emplace_back(owner.device_, owner.schedule_, owner.weights_, *owner.registry_);
+      held_.emplace_back(owner.device_, owner.schedule_, owner.weights_, *owner.stream_faults_);
       const std::scoped_lock lock(owner.mutex_);
       ++owner.contexts_;
     }
@@ -67,7 +67,7 @@ class Executable final : public plan::Executable {
   const Device device_;
   const Schedule schedule_;
   const WeightStore::Weights weights_;
-  const std::shared_ptr<FaultRegistry> registry_;
+  const std::shared_ptr<StreamFaults> stream_faults_;
   mutable std::mutex mutex_;
   /// The most recently used comes first.
   mutable std::list<Context> idle_;
@@ -77,8 +77,8 @@ class Executable final : public plan::Executable {
 }  // namespace
 
 std::unique_ptr<plan::Executable> make_executable(const Device& device, Schedule schedule, WeightStore& store,
-                                                  std::shared_ptr<FaultRegistry> registry) {
-  return std::make_unique<Executable>(device, std::move(schedule), store, std::move(registry));
+                                                  std::shared_ptr<StreamFaults> stream_faults) {
+  return std::make_unique<Executable>(device, std::move(schedule), store, std::move(stream_faults));
 }
 
 }  // namespace tfkiln::cuda

@@ -10,6 +10,6 @@
 namespace tfkiln::cuda {
 
 std::unique_ptr<plan::Executable> make_executable(const Device& device, Schedule schedule, WeightStore& store,
-                                                  std::shared_ptr<FaultRegistry> registry);
+                                                  std::shared_ptr<StreamFaults> stream_faults);
 
 }  // namespace tfkiln::cuda

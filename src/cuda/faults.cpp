@@ -11,24 +11,33 @@ Faults::Faults(const Device& device, std::vector<std::string> messages)
   std::memset(flags_.get(), 0, messages_.size());
 }
 
-void Faults::report() const {
+std::optional<std::string> Faults::take() const {
   for (std::size_t i = 0; i < messages_.size(); ++i) {
     if (*static_cast<volatile char*>(flag(i)) == 0) continue;
     std::memset(flags_.get(), 0, messages_.size());
-    throw InputError(messages_[i]);
+    return messages_[i];
   }
+  return std::nullopt;
 }
 
-void FaultRegistry::add(const std::shared_ptr<Faults>& faults) {
+void StreamFaults::watch(const Faults& faults, CUstream stream) {
   const std::scoped_lock lock(mutex_);
-  std::erase_if(all_, [](const auto& known) { return known.expired(); });
-  all_.push_back(faults);
+  watched_[&faults] = stream;
 }
 
-void FaultRegistry::report() {
+void StreamFaults::release(const Faults& faults) {
   const std::scoped_lock lock(mutex_);
-  for (const auto& known : all_) {
-    if (const auto faults = known.lock()) faults->report();
+  const auto entry = watched_.extract(&faults);
+  if (!entry) return;
+  if (const auto message = faults.take()) unreported_.try_emplace(entry.mapped(), *message);
+}
+
+void StreamFaults::report(CUstream stream) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto entry = unreported_.extract(stream)) throw InputError(entry.mapped());
+  for (const auto& [faults, watched_stream] : watched_) {
+    if (watched_stream != stream) continue;
+    if (const auto message = faults->take()) throw InputError(*message);
   }
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,29 +11,35 @@
 
 namespace tfkiln::cuda {
 
-/// The flags that gathers raise, in host memory that kernels write.
+/// The flags that one context's gathers raise, in host memory that kernels write.
 class Faults {
  public:
   Faults(const Device& device, std::vector<std::string> messages);
 
   void* flag(std::size_t position) const { return offset_by(flags_.get(), position); }
-  /// Throws an InputError for a raised flag, and lowers them all.
-  void report() const;
+  /// The message of a raised flag, if any. Lowers them all.
+  std::optional<std::string> take() const;
 
  private:
   std::vector<std::string> messages_;
   Memory flags_;
 };
 
-/// Finds the faults of runs that were only enqueued, for whoever waits for them. Thread-safe.
-class FaultRegistry {
+/// The faults of runs that were only enqueued belong to their stream, and reach whoever uses it next.
+/// Thread-safe.
+class StreamFaults {
  public:
-  void add(const std::shared_ptr<Faults>& faults);
-  void report();
+  /// From now on, `faults` are raised by work on `stream`.
+  void watch(const Faults& faults, CUstream stream);
+  /// Ends that, once the work is done, and keeps what it raised for its stream.
+  void release(const Faults& faults);
+  /// Throws an InputError if work on the stream has failed since the last report.
+  void report(CUstream stream);
 
  private:
   std::mutex mutex_;
-  std::vector<std::weak_ptr<Faults>> all_;
+  std::map<const Faults*, CUstream> watched_;
+  std::map<CUstream, std::string> unreported_;
 };
 
 }  // namespace tfkiln::cuda

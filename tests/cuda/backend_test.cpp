@@ -102,6 +102,29 @@ TEST_F(Backend, ReportsAnIndexOutOfRangeAndStaysUsable) {
   EXPECT_TRUE(are_close(run(*executable, graph, inputs), ir::evaluate(graph, inputs)));
 }
 
+TEST_F(Backend, ReportsAnEnqueuedFaultToItsOwnStream) {
+  ir::Builder builder;
+  const ir::Value index = builder.input({DType::int64, {1}});
+  const ir::Graph graph =
+      builder.finish(std::array{ir::gather(builder.iota(DType::int64, 8), 0, index, "bad index")});
+  const auto backend = cuda::make_backend(0, {});
+  const auto executable = backend->compile(graph);
+  const auto failing = device->make_stream(), other = device->make_stream();
+  const auto memory = device->allocate(512);
+  const plan::Binding from{memory.get(), true}, to{cuda::offset_by(memory.get(), 256), true};
+  const auto enqueue = [&](std::int64_t value, CUstream stream) {
+    backend->copy(from, {&value}, sizeof value, stream);
+    executable->run({{&from, 1}, {&to, 1}, stream});
+    cuda::check(cuda::driver().cuStreamSynchronize(stream));
+  };
+  enqueue(8, failing.get());
+  enqueue(7, other.get());
+  backend->synchronize(other.get());
+  EXPECT_THAT([&] { backend->synchronize(failing.get()); },
+              ::testing::ThrowsMessage<InputError>("bad index"));
+  backend->synchronize(failing.get());
+}
+
 TEST_F(Backend, BuildsFromRecordsWithoutCompilingOrTiming) {
   const ir::Graph graph = named_case("dense_deep");
   const std::vector<Tensor> inputs = random_inputs(graph);

@@ -114,7 +114,7 @@ class Kernels : public GpuTest, public ::testing::WithParamInterface<std::size_t
     for (const Pick& pick : forced) {
       SCOPED_TRACE(text("{}, group {}: {}", mode.name, pick.task->groups.back(), pick.candidate->name));
       const auto executable = make_executable(*device, {*layout, picks_with(tasks, pick), code}, weights_,
-                                              std::make_shared<cuda::FaultRegistry>());
+                                              std::make_shared<cuda::StreamFaults>());
       EXPECT_TRUE(are_close(run(*executable, graph, inputs), expected, mode.tolerance));
     }
   }

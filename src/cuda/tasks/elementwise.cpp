@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "cuda/codegen/addressing.h"
+#include "cuda/codegen/kernel_writer.h"
 #include "cuda/codegen/programs.h"
 
 namespace tfkiln::cuda {

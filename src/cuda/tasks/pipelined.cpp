@@ -50,7 +50,7 @@ void declare_moments(KernelWriter& kernel, std::string_view name, std::string_vi
   kernel.declare(
       text("struct {0}Norm {{ static constexpr int pointer = {1}, columns = {2}, granule = {3}; "
            "static constexpr float epsilon = {4:.9e}F; }};\n  using {0} = {5}<{0}Norm>;",
-           name, kernel.slot(norm->sums), norm->columns, norm->granule, norm->epsilon, handler));
+           name, kernel.slot(norm->sums, 0), norm->columns, norm->granule, norm->epsilon, handler));
 }
 
 class PipelinedPlanner {
@@ -145,8 +145,9 @@ class PipelinedPlanner {
   std::int64_t loads_ahead(const Tiling& tiling) const {
     const std::int64_t moments =
         norm_read_ != nullptr ? tiling.slabs * norm_read_->columns / norm_read_->granule : 0;
-    const std::int64_t room =
-        (tiling.warpgroups == 2 && !tiling.trades_registers() ? 128 : 192) - tiling.sums() - moments;
+    const std::int64_t room = (tiling.warpgroups == 2 && !tiling.trades_registers() ? 128 : 192) -
+                              tiling.sums() - moments -
+                              8 * std::max<std::int64_t>(tiling.staged_vectors - 1, 0);
     return std::clamp<std::int64_t>(room / std::max<std::int64_t>(unit_registers(), 1), 1,
                                     tiling.own_units());
   }
