@@ -8,6 +8,9 @@
 namespace tfkiln::lower {
 namespace {
 
+/// For a window that is larger than its input.
+constexpr std::int64_t most_taps = 1 << 24;
+
 /// Drops the batch and channel entries of a list that has `width` entries for each axis.
 Axes without_batch_and_channels(const Context& c, Axes list, int width, std::int64_t expected,
                                 std::string_view name) {
@@ -30,6 +33,7 @@ ir::Window filter_window(const Context& c, const Shape& input, Value filter) {
 
 std::int64_t group_count(std::int64_t channels, Value filter) {
   const std::int64_t group_channels = filter.extent(-2);
+  if (channels == 0 && group_channels == 0 && filter.extent(-1) == 0) return 1;
   require(group_channels > 0 && channels > 0 && channels % group_channels == 0 &&
               filter.extent(-1) % (channels / group_channels) == 0,
           "a filter of shape {} does not fit an input with {} channels", to_string(filter.shape()), channels);
@@ -40,7 +44,8 @@ std::int64_t group_count(std::int64_t channels, Value filter) {
 Value depthwise_filter(Value filter, std::int64_t channels) {
   require(filter.extent(2) == channels, "a filter of shape {} does not fit an input with {} channels",
           to_string(filter.shape()), channels);
-  return reshape(filter, {filter.extent(0), filter.extent(1), 1, channels * filter.extent(3)});
+  return reshape(filter, {filter.extent(0), filter.extent(1), std::min<std::int64_t>(channels, 1),
+                          channels * filter.extent(3)});
 }
 
 template <int Rank>
@@ -92,6 +97,7 @@ struct Phases {
       : stride(window.stride[axis]), dilation(stride == 1 ? window.dilation[axis] : 1) {
     const std::int64_t spacing = window.dilation[axis] / dilation;
     size = ceil_div((window.size[axis] - 1) * spacing + 1, stride);
+    require(size * stride <= most_taps, "a stride of {} is too large", stride);
     taps.assign(size * stride, -1);
     for (std::int64_t tap = 0; tap < window.size[axis]; ++tap) {
       taps[(size - 1 - tap * spacing / stride) * stride + tap * spacing % stride] = tap;
@@ -220,6 +226,8 @@ ir::Window make_window(const Context& c, const Shape& input, Axes size, Axes str
   for (const std::int64_t entry : joined({window.size, window.stride, window.dilation})) {
     require(entry > 0 && entry <= limit, "a window's size, stride or dilation is {}", entry);
   }
+  require(element_count(window.size) <= std::max(most_taps, element_count(input)),
+          "a window of {} is too large", to_string(window.size));
   for (const std::int64_t entry : listed) require(entry >= 0 && entry <= limit, "a padding is {}", entry);
   for (std::size_t axis = 0; axis < input.size(); ++axis) {
     const std::int64_t step = window.stride[axis];

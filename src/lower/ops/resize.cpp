@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 #include "lower/ops/nn.h"
@@ -252,11 +251,14 @@ constexpr auto ops = std::to_array<Op>({
 
 Shape image_size(const Context& c, int position) {
   Shape size = shape_operand(c, position);
-  const auto is_valid = [](std::int64_t extent) {
-    return extent > 0 && extent <= std::numeric_limits<std::int32_t>::max();
-  };
+  // Beyond this, float32 no longer tells one position from the next.
+  constexpr std::int64_t largest = 1 << 24;
+  const auto is_valid = [](std::int64_t extent) { return extent > 0 && extent <= largest; };
   if (size.size() != 2 || !std::ranges::all_of(size, is_valid))
-    c.reject(position, "must be a positive height and width");
+    c.reject(position,
+             text("must be a positive height and width up to {}, not {}", largest, to_string(size)));
+  require(element_count(size) <= std::int64_t{1} << 32, "an image of {} has too many pixels",
+          to_string(size));
   require(c.ranked(0, 4).extent(1) > 0 && c[0].extent(2) > 0, "the image is empty");
   return size;
 }

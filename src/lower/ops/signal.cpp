@@ -12,6 +12,8 @@ namespace {
 
 /// A transform up to this length is one product; a longer one is split into shorter ones.
 constexpr std::int64_t longest_direct = 512;
+/// Bounds the tables of roots and the mel filters, which are computed while planning.
+constexpr std::int64_t longest = 1 << 26;
 
 /// The length of a transform, and the sign of its exponent: -1 forwards, 1 backwards.
 struct Transform {
@@ -86,6 +88,7 @@ Complex transform_rows(Complex z, Transform transform, std::int64_t outputs) {
 
 /// The first `outputs` of the unscaled transform along an axis, which is taken as zero beyond its end.
 Complex transform_axis(Complex z, int axis, Transform transform, std::int64_t outputs) {
+  require(transform.length <= longest, "a transform of length {} is too long", transform.length);
   const int last = z.real.rank() - 1;
   z = z.each([&](Value part) { return move_axis(part, axis, last); });
   const Shape shape = joined({extents(z.real, 0, last), {outputs}});
@@ -187,6 +190,8 @@ void mfcc(Context& c) {
   const std::int64_t coefficients = c.integer("dct_coefficient_count");
   require(coefficients >= 1 && coefficients <= channels, "{} coefficients cannot come from {} channels",
           coefficients, channels);
+  require(channels <= longest / std::max(power.extent(2), coefficients), "{} channels are too many",
+          channels);
   const Value energies = matmul(sqrt(power), cast(mel_filters(c, power.extent(2), channels), power.dtype()));
   const Value phase = insert_axis(c.builder().iota(DType::float64, channels) + 0.5, 1) *
                       c.builder().iota(DType::float64, coefficients);

@@ -404,3 +404,50 @@ def recurrent_cells(draw):
     yield Case(
         "GRUBlockCell", draw([2, 3]), draw([2, 4]), const(draw([7, 8])), draw([7, 4]), draw([8]), draw([4])
     )
+
+
+def cudnn_layer(mode, time_major):
+    """TensorFlow has these ops for GPUs only. ../models/test_recurrent.py checks the layout against Keras."""
+
+    def oracle(tf, x, h, c, parameters, lengths=4):
+        axis, gates = int(not time_major), {"lstm": 4, "gru": 3}[mode]
+        w, r, w_bias, r_bias = tf.split(parameters, [gates * 5 * width for width in (3, 5, 1, 1)])
+        h, c, outputs = tf.squeeze(h, axis), tf.squeeze(c, axis), []
+        for time, row in enumerate(tf.unstack(x, 4, axis)):
+            a = tf.split(row @ tf.transpose(tf.reshape(w, [-1, 3])) + w_bias, gates, 1)
+            b = tf.split(h @ tf.transpose(tf.reshape(r, [-1, 5])) + r_bias, gates, 1)
+            gate = [tf.sigmoid(p + q) for p, q in zip(a, b, strict=True)]
+            goes_on = tf.reshape(time < lengths, [-1, 1])
+            if mode == "lstm":
+                c = tf.where(goes_on, gate[0] * tf.tanh(a[2] + b[2]) + gate[1] * c, c)
+                new = gate[3] * tf.tanh(c)
+            else:
+                new = gate[1] * h + (1 - gate[1]) * tf.tanh(a[2] + gate[0] * b[2])
+            h = tf.where(goes_on, new, h)
+            outputs.append(tf.where(goes_on, new, 0))
+        return tf.stack(outputs, axis), tf.expand_dims(h, axis), tf.expand_dims(c, axis)
+
+    return oracle
+
+
+@cases
+def cudnn_layers(draw):
+    for mode, gates in (("lstm", 4), ("gru", 3)):
+        parameters = draw([gates * 5 * (3 + 5 + 2)], low=-1, high=1)
+        states = draw([1, 2, 5]), draw([1, 2, 5])
+        for op in ("CudnnRNN", "CudnnRNNV2"):
+            case = Case(op, draw([4, 2, 3]), *states, draw.either(parameters), rnn_mode=mode)
+            yield case.like(cudnn_layer(mode, True))
+        operands = draw([2, 4, 3]), draw([2, 1, 5]), draw([2, 1, 5]), const(parameters), np.int32([4, 2])
+        yield Case("CudnnRNNV3", *operands, rnn_mode=mode, time_major=False).like(cudnn_layer(mode, False))
+
+
+@cases
+def convolutions_with_no_channels(draw):
+    same = {"strides": [1, 1, 1, 1], "padding": "SAME"}
+    yield Case("Conv2D", draw([1, 3, 3, 2]), draw([1, 1, 2, 0]), **same)
+    yield Case("DepthwiseConv2dNative", draw([1, 3, 3, 2]), draw([1, 1, 2, 0]), **same)
+    yield Case("DepthwiseConv2dNative", draw([1, 3, 3, 0]), draw([1, 1, 0, 2]), **same)
+    empty = draw([1, 3, 3, 0])
+    yield Case("DepthwiseConv2dNativeBackpropInput", [1, 3, 3, 0], draw([1, 1, 0, 2]), empty, **same)
+    yield Case("Conv2D", empty, draw([1, 1, 0, 2]), **same).fails("does not fit")

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 
 import keras
 import numpy as np
@@ -44,6 +45,25 @@ def test_masked_bidirectional_and_stacked_layers(library, tmp_path):
         np.testing.assert_allclose(engine(ids=batch)["y"], serve(batch)["y"], rtol=1e-4, atol=1e-7)
     [products] = stages_of(tmp_path, f"ids=2,{STEPS}")
     assert products <= 3 * (1 + STEPS)
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_what_keras_exports_on_a_machine_with_a_gpu(is_masked, tmp_path, monkeypatch):
+    keras.utils.set_random_seed(0)
+    layers, biased = keras.layers, {"bias_initializer": "normal", "unit_forget_bias": False}
+    ids = keras.Input([None], dtype="int32", name="ids")
+    words = layers.Embedding(10, 5, "he_normal", mask_zero=is_masked)(ids)
+    words = layers.Bidirectional(layers.LSTM(3, return_sequences=True, **biased))(words)
+    model = keras.Model(ids, layers.GRU(4, bias_initializer="normal")(words))
+    padded = np.int32([[3, 1, 4, 0, 0], [1, 2, 3, 4, 5]])
+    expected = model(padded)
+    monkeypatch.setattr(sys.modules["keras.src.backend.tensorflow.rnn"], "_is_gpu_available", lambda: True)
+    model.export(str(tmp_path), verbose=False)
+    assert b"CudnnRNNV3" in (tmp_path / "saved_model.pb").read_bytes()
+
+    [got] = tfkiln.build(tmp_path, device="cpu")(padded).values()
+    np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-7)
+    assert len(stages_of(tmp_path, "2,5")) == 1
 
 
 def test_a_tf1_cell_with_fed_lengths(tmp_path):
