@@ -76,7 +76,7 @@ struct BuildOptions {
   /// Samples and shapes to plan for now, as by Engine::prepare. Others are planned on first use.
   std::vector<Tensors> inputs;
   Shapes shape;
-  /// Given neither, whether to plan for the model's own input shapes if it fixes them all.
+  /// Given neither, whether to call Engine::prepare() now.
   bool plan_ahead = true;
   Progress progress;
 };
@@ -86,18 +86,21 @@ struct LoadOptions {
   std::string device = "auto";
   /// By default the one it was built with.
   std::optional<Precision> precision;
+  /// An engine's are fixed. If these are given, one that was built for others is an InputError.
+  std::string signature;
+  std::vector<std::string> tags, fetch;
   int threads = 0;
   /// Whether the saved shapes are made ready now or on first use.
   bool plan_ahead = true;
   Progress progress;
 };
 
-/// A compiled model. Any number of threads may use it at once, and copies are handles to the same engine.
+/// A compiled model, which needs none of the files that it came from. Any number of threads may use it at
+/// once, and copies are handles to the same engine.
 class TFKILN_API Engine {
  public:
   /// `model` is a SavedModel folder or a GraphDef file, binary or text.
   static Engine build(const std::string& model, const BuildOptions& options = {});
-  /// The weights are mapped, so while the engine lives the file may be replaced but not written over.
   static Engine load(const std::string& path, const LoadOptions& options = {});
   /// Whether `path` is a file that starts as an engine file does.
   static bool is_saved_at(const std::string& path);
@@ -113,8 +116,10 @@ class TFKILN_API Engine {
   /// Compiles all that a sample needs. The model's state does not change.
   void prepare(const Tensors& sample) const;
   /// Compiles for all the low ends and for all the high ends, up to the first size or branch that depends on
-  /// data. Inputs whose shapes the model fixes may be left out.
+  /// data, and checks that the rest can run. Inputs whose shapes the model fixes may be left out.
   void prepare(const Shapes& shapes) const;
+  /// Compiles for the model's own shapes if it fixes them all, and otherwise only checks that it can run.
+  void prepare() const;
   /// Times each kernel. The model's state does not change.
   std::vector<KernelProfile> profile(const Tensors& inputs) const;
 

@@ -13,7 +13,7 @@
 namespace tfkiln {
 
 struct InspectOptions {
-  /// As in BuildOptions. The first four apply to models only.
+  /// As in BuildOptions, or for an engine file as in LoadOptions.
   std::string signature;
   std::vector<std::string> tags;
   std::vector<std::string> fetch;
@@ -33,7 +33,7 @@ struct SignatureReport {
 
 enum class Placement : std::uint8_t {
   folded,       ///< Costs nothing at run time: a constant, shape arithmetic, control flow.
-  device,       ///< Compiled for the GPU or the CPU.
+  device,       ///< Compiled. A GPU engine runs a small stage before host code on the CPU.
   host,         ///< Runs as host code between compiled stages.
   unsupported,  ///< See the reason.
 };

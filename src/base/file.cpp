@@ -1,15 +1,16 @@
 #include "base/file.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
 
+#include "base/pages.h"
 #include "base/text.h"
 
 namespace tfkiln {
@@ -34,6 +35,34 @@ class Descriptor {
  private:
   int number_;
 };
+
+int open_to_read(const std::string& path) {
+  return checked(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "read", path);
+}
+
+/// Zero for a pipe or a device.
+std::uint64_t regular_size(const Descriptor& file, const std::string& path) {
+  struct stat status{};
+  checked(::fstat(file.get(), &status), "read", path);
+  return S_ISREG(status.st_mode) ? status.st_size : 0;
+}
+
+Tensor read_at(const Descriptor& file, std::uint64_t offset, std::size_t count, const std::string& path) {
+  std::shared_ptr<std::byte> memory;
+  try {
+    memory = allocate_pages(count);
+  } catch (const std::bad_alloc&) {
+    fail<FileError>("cannot read {}: {} bytes do not fit in memory", path, count);
+  }
+  std::size_t done = 0;
+  while (done < count) {
+    const ssize_t more =
+        TEMP_FAILURE_RETRY(::pread(file.get(), memory.get() + done, count - done, offset + done));
+    if (checked(more, "read", path) == 0) break;
+    done += more;
+  }
+  return {DType::uint8, {static_cast<std::int64_t>(done)}, std::move(memory)};
+}
 
 Tensor read_to_end(const Descriptor& file, const std::string& path) {
   std::string contents;
@@ -61,15 +90,16 @@ std::string resolve(const std::string& path) {
 
 }  // namespace
 
-Tensor map_file(const std::string& path) {
-  const Descriptor file(checked(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "read", path));
-  struct stat status{};
-  checked(::fstat(file.get(), &status), "read", path);
-  if (!S_ISREG(status.st_mode) || status.st_size == 0) return read_to_end(file, path);
-  const std::int64_t size = status.st_size;
-  void* data = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
-  checked(data == MAP_FAILED ? -1 : 0, "map", path);
-  return {DType::uint8, {size}, {data, [size](void* mapping) { ::munmap(mapping, size); }}};
+Tensor read_file(const std::string& path) {
+  const Descriptor file(open_to_read(path));
+  const std::uint64_t size = regular_size(file, path);
+  return size == 0 ? read_to_end(file, path) : read_at(file, 0, size, path);
+}
+
+Tensor read_file_part(const std::string& path, std::uint64_t offset, std::uint64_t count) {
+  const Descriptor file(open_to_read(path));
+  const std::uint64_t size = regular_size(file, path);
+  return read_at(file, offset, std::min(count, size - std::min(offset, size)), path);
 }
 
 std::string_view bytes_of(const Tensor& tensor) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,8 +11,11 @@
 
 namespace tfkiln {
 
-/// A file's bytes as a read-only, 64-byte-aligned uint8 vector: mapped, or for a pipe read to its end.
-Tensor map_file(const std::string& path);
+/// A copy of a file's or a pipe's bytes, as a 64-byte-aligned uint8 vector. Nothing is mapped, since another
+/// program could then change the bytes, or end this one by shortening the file.
+Tensor read_file(const std::string& path);
+/// The same for `count` bytes of a file from `offset` on, or as many as it has.
+Tensor read_file_part(const std::string& path, std::uint64_t offset, std::uint64_t count);
 
 /// The memory of a numeric tensor.
 std::string_view bytes_of(const Tensor& tensor);

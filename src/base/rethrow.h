@@ -4,7 +4,8 @@
 
 namespace tfkiln {
 
-/// Throws the Error that is being handled again, with its type kept and "`subject`: " before its message.
+/// Throws the exception that is being handled again. An Error keeps its type, and gets "`subject`: " before
+/// its message. A failed allocation becomes an InputError.
 [[noreturn]] void rethrow_about(std::string_view subject);
 
 }  // namespace tfkiln

@@ -6,6 +6,7 @@
 #include <new>
 #include <utility>
 
+#include "base/pages.h"
 #include "base/text.h"
 
 namespace tfkiln {
@@ -36,7 +37,8 @@ constexpr auto dtype_facts = std::to_array<DTypeFacts>({{"bool", 1},
 // Small enough that a byte count never overflows.
 constexpr std::int64_t max_elements = std::int64_t{1} << 56;
 
-std::shared_ptr<void> allocate(DType dtype, std::int64_t count) {
+std::shared_ptr<void> allocate(DType dtype, const Shape& shape, std::int64_t count) try {
+  check_fits_in_memory(count * size_of(dtype));
   if (dtype == DType::string) {
     const auto strings = std::make_shared<std::vector<std::string>>(count);
     return {strings, strings->data()};
@@ -44,6 +46,8 @@ std::shared_ptr<void> allocate(DType dtype, std::int64_t count) {
   static constexpr std::align_val_t alignment{64};
   return {::operator new(count * size_of(dtype), alignment),
           [](void* data) { ::operator delete(data, alignment); }};
+} catch (const std::bad_alloc&) {
+  fail<InputError>("a tensor of {}{} does not fit in memory", dtype, to_string(shape));
 }
 
 }  // namespace
@@ -69,7 +73,10 @@ std::int64_t element_count(std::span<const std::int64_t> shape) {
 }
 
 Tensor::Tensor(DType dtype, Shape shape)
-    : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)), data_(allocate(dtype, size_)) {}
+    : dtype_(dtype),
+      shape_(std::move(shape)),
+      size_(element_count(shape_)),
+      data_(allocate(dtype, shape_, size_)) {}
 
 Tensor::Tensor(DType dtype, Shape shape, std::shared_ptr<void> data)
     : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)), data_(std::move(data)) {}

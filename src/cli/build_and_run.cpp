@@ -67,12 +67,13 @@ void prepare_saved_shapes(const Engine& engine) {
 
 void build_command(const Arguments& arguments) {
   check_destination(arguments.output, arguments, Engine::is_saved_at(arguments.model));
-  const auto [engine, samples] = open(arguments);
+  const auto [engine, samples] = open(arguments, /*may_change_precision=*/true);
   prepare_saved_shapes(engine);
   const bool has_samples = !arguments.inputs.empty() || !arguments.input_files.empty();
-  if (!arguments.shape.empty() ||
-      (!has_samples && std::ranges::all_of(engine.inputs(), &TensorSpec::is_exact))) {
+  if (!arguments.shape.empty()) {
     engine.prepare(arguments.shape);
+  } else if (!has_samples && engine.planned_inputs().empty()) {
+    engine.prepare();
   }
   if (has_samples) {
     for (const Tensors& sample : samples) engine.prepare(sample);

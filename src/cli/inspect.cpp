@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/open.h"
 #include "cli/output.h"
 
 namespace tfkiln::cli {
@@ -142,6 +143,7 @@ void inspect_command(const Arguments& arguments) {
                                                   .fetch = arguments.fetch,
                                                   .shape = arguments.shape,
                                                   .ir = arguments.ir});
+  if (report.engine) check_precision(arguments, report.engine->precision);
   (arguments.json ? print_json : print_text)(report);
 }
 

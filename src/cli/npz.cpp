@@ -105,7 +105,7 @@ std::string encode_npz(const Tensors& arrays) {
 }  // namespace
 
 Tensors read_arrays(const std::string& path) {
-  const Tensor file = map_file(path);
+  const Tensor file = read_file(path);
   const std::string_view bytes = bytes_of(file);
   try {
     if (is_npy(bytes)) return {{"", decode_npy(bytes)}};

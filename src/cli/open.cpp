@@ -11,21 +11,17 @@
 namespace tfkiln::cli {
 namespace {
 
-Engine load_engine(const Arguments& arguments) {
-  Engine engine = Engine::load(arguments.model, {.device = arguments.device,
-                                                 .precision = arguments.precision,
-                                                 .threads = arguments.threads,
-                                                 .plan_ahead = false,
-                                                 .progress = terminal_progress_bar()});
-  if (!arguments.signature.empty() && arguments.signature != engine.signature()) {
-    fail<InputError>("the engine {} does not hold the signature \"{}\"; build another from the model",
-                     arguments.model, arguments.signature);
-  }
-  for (const std::string& name : arguments.fetch) {
-    if (find_spec(engine.outputs(), name)) continue;
-    fail<InputError>("the engine {} does not compute \"{}\"; build another from the model", arguments.model,
-                     name);
-  }
+Engine load_engine(const Arguments& arguments, bool may_change_precision) {
+  Engine engine =
+      Engine::load(arguments.model, {.device = arguments.device,
+                                     .precision = may_change_precision ? arguments.precision : std::nullopt,
+                                     .signature = arguments.signature,
+                                     .tags = arguments.tags,
+                                     .fetch = arguments.fetch,
+                                     .threads = arguments.threads,
+                                     .plan_ahead = false,
+                                     .progress = terminal_progress_bar()});
+  check_precision(arguments, engine.precision());
   return engine;
 }
 
@@ -48,7 +44,7 @@ Engine build_engine(const Arguments& arguments, std::span<const Tensors> samples
 /// The files of one key lie along the first axis, in the rank that the input declares.
 Tensors read_input_files(std::span<const NamedPath> files, const Engine& engine) {
   Named<std::vector<std::string>> contents;
-  for (const auto& [key, path] : files) contents[key].emplace_back(bytes_of(map_file(path)));
+  for (const auto& [key, path] : files) contents[key].emplace_back(bytes_of(read_file(path)));
   Tensors tensors;
   for (const auto& [key, strings] : contents) {
     const TensorSpec* port = find_spec(engine.inputs(), key);
@@ -64,11 +60,18 @@ Tensors read_input_files(std::span<const NamedPath> files, const Engine& engine)
 
 }  // namespace
 
-Opened open(const Arguments& arguments) {
+void check_precision(const Arguments& arguments, Precision built) {
+  if (arguments.precision.value_or(built) == built) return;
+  fail<InputError>(
+      "the engine {0} was built in {1}, not {2}; build another with `tfkiln build {0} --precision {2}`",
+      arguments.model, to_string(built), to_string(*arguments.precision));
+}
+
+Opened open(const Arguments& arguments, bool may_change_precision) {
   std::vector<Tensors> samples(std::max<std::size_t>(arguments.inputs.size(), 1));
   std::ranges::transform(arguments.inputs, samples.begin(), read_arrays);
-  Engine engine =
-      Engine::is_saved_at(arguments.model) ? load_engine(arguments) : build_engine(arguments, samples);
+  Engine engine = Engine::is_saved_at(arguments.model) ? load_engine(arguments, may_change_precision)
+                                                       : build_engine(arguments, samples);
   if (arguments.device == "auto") std::fputs(text("device: {}\n", engine.device()).c_str(), stderr);
   for (const auto& [key, strings] : read_input_files(arguments.input_files, engine)) {
     for (Tensors& sample : samples) {

@@ -16,6 +16,9 @@ struct Opened {
 };
 
 /// Builds the model or loads the engine file, and says on stderr which device `auto` took.
-Opened open(const Arguments& arguments);
+Opened open(const Arguments& arguments, bool may_change_precision = false);
+
+/// Throws an InputError if --precision contradicts the one that an engine file was built in.
+void check_precision(const Arguments& arguments, Precision built);
 
 }  // namespace tfkiln::cli

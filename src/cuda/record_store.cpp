@@ -32,7 +32,7 @@ std::optional<std::string> RecordStore::find(const std::string& key) const {
   }
   if (folder_.empty()) return std::nullopt;
   try {
-    const Tensor file = map_file(folder_ / key);
+    const Tensor file = read_file(folder_ / key);
     const std::string_view content = bytes_of(file);
     const std::string_view value = content.substr(std::min(content.size(), fingerprint("").size()));
     if (content.starts_with(fingerprint(value))) return std::string(value);

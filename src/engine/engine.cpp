@@ -79,9 +79,11 @@ Engine Engine::build(const std::string& model, const BuildOptions& options) {
                                 .feeds = engine::feeds_named(options.feed, options.shape, options.inputs)});
   Engine built(std::make_shared<const State>(std::move(graph), std::move(backend),
                                              engine::EngineFile{.precision = options.precision}));
-  const bool plan_declared = options.plan_ahead && options.inputs.empty() &&
-                             std::ranges::all_of(built.inputs(), &TensorSpec::is_exact);
-  if (plan_declared || !options.shape.empty()) built.prepare(options.shape);
+  if (!options.shape.empty()) {
+    built.prepare(options.shape);
+  } else if (options.plan_ahead && options.inputs.empty()) {
+    built.prepare();
+  }
   for (const Tensors& sample : options.inputs) built.prepare(sample);
   return built;
 }
@@ -90,6 +92,8 @@ Engine Engine::load(const std::string& path, const LoadOptions& options) {
   engine::EngineFile file = engine::read_engine_file(path);
   file.precision = options.precision.value_or(file.precision);
   auto graph = tf::parse(std::exchange(file.archive, {}));
+  engine::check_built_with(
+      graph, {.tags = options.tags, .signature = options.signature, .fetches = options.fetch}, path);
   auto backend = engine::open_device(options.device, {.precision = file.precision,
                                                       .threads = options.threads,
                                                       .records = file.records,
@@ -143,8 +147,14 @@ void Engine::prepare(const Tensors& sample) const {
 
 void Engine::prepare(const Shapes& shapes) const {
   for (const auto end : {&Extent::low, &Extent::high}) {
-    state_->runner.prepare(state_->inputs.types_at(shapes, end));
+    const engine::InputTypes types = state_->inputs.types_at(shapes, end);
+    if (!state_->runner.prepare(types)) state_->runner.check(types);
   }
+}
+
+void Engine::prepare() const {
+  if (std::ranges::all_of(inputs(), &TensorSpec::is_exact)) return prepare(Shapes());
+  state_->runner.check({});
 }
 
 std::vector<KernelProfile> Engine::profile(const Tensors& inputs) const {

@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
@@ -10,6 +11,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "engine/ports.h"
 #include "tfkiln/engine.h"
 
 namespace tfkiln::engine {
@@ -124,7 +126,8 @@ void read_contents(std::span<const Tensor> sections, EngineFile& file) {
 
 bool is_engine_file(const std::string& path) {
   std::error_code absent;
-  return std::filesystem::is_regular_file(path, absent) && bytes_of(map_file(path)).starts_with(magic);
+  return std::filesystem::is_regular_file(path, absent) &&
+         bytes_of(read_file_part(path, 0, magic.size())) == magic;
 }
 
 void write_engine_file(const std::string& path, const EngineFile& file) {
@@ -149,7 +152,7 @@ void write_engine_file(const std::string& path, const EngineFile& file) {
 }
 
 EngineFile read_engine_file(const std::string& path) {
-  const Tensor bytes = map_file(path);
+  const Tensor bytes = read_file(path);
   if (!bytes_of(bytes).starts_with(magic)) {
     fail<FileError>("{} is not a tfkiln engine file; `tfkiln build` makes one from a model", path);
   }
@@ -168,6 +171,24 @@ EngineFile read_engine_file(const std::string& path) {
         file.version, version(), EngineFile::current_version);
   }
   return file;
+}
+
+void check_built_with(const tf::FrozenGraph& graph, const tf::LoadOptions& choice, const std::string& path) {
+  const auto require = [&](bool holds, std::string_view what, const std::string& asked,
+                           const std::string& held) {
+    if (holds) return;
+    fail<InputError>("the engine {} was built with {}, not \"{}\"; build another from the model", path,
+                     held.empty() ? text("no {}", what) : text("the {} \"{}\"", what, held), asked);
+  };
+  require(choice.tags.empty() || std::set(choice.tags.begin(), choice.tags.end()) == graph.tags, "tags",
+          join(choice.tags, ","), join(graph.tags, ","));
+  require(choice.signature.empty() || choice.signature == graph.signature, "signature", choice.signature,
+          graph.signature);
+  const std::vector<TensorSpec> outputs = specs_of(graph.fetches);
+  std::vector<std::string> keys(outputs.size());
+  std::ranges::transform(outputs, keys.begin(), &TensorSpec::key);
+  for (const std::string& name : choice.fetches)
+    require(find_spec(outputs, name) != nullptr, "outputs", name, join(keys));
 }
 
 }  // namespace tfkiln::engine

@@ -28,7 +28,11 @@ struct EngineFile {
 
 bool is_engine_file(const std::string& path);
 void write_engine_file(const std::string& path, const EngineFile& file);
-/// The archive's blobs point into the mapped file. Throws FileError unless every byte is as it was written.
+/// The archive's blobs share one copy of the file. Throws FileError unless every byte is as it was written.
 EngineFile read_engine_file(const std::string& path);
+
+/// Throws an InputError if the graph of the file at `path` was not built with the choice's tags, signature
+/// and fetches, as far as it gives them.
+void check_built_with(const tf::FrozenGraph& graph, const tf::LoadOptions& choice, const std::string& path);
 
 }  // namespace tfkiln::engine

@@ -40,7 +40,10 @@ void examine(tf::FrozenGraph frozen, engine::InputTypes types, const InspectOpti
              Report& report) {
   const auto graph = std::make_shared<const tf::FrozenGraph>(std::move(frozen));
   const engine::Ports inputs("input", graph->feeds);
-  report.selected = {options.tags, graph->signature, inputs.specs(), engine::specs_of(graph->fetches)};
+  report.selected = {{graph->tags.begin(), graph->tags.end()},
+                     graph->signature,
+                     inputs.specs(),
+                     engine::specs_of(graph->fetches)};
   if (!options.shape.empty()) types = inputs.types_at(options.shape, &Extent::high);
   for (const runtime::Verdict& verdict : runtime::survey(*graph, types)) {
     report.nodes.push_back({verdict.node, verdict.op, placement_of(verdict.kind), verdict.reason});
@@ -50,9 +53,17 @@ void examine(tf::FrozenGraph frozen, engine::InputTypes types, const InspectOpti
   }
 }
 
+tf::LoadOptions choice_of(const InspectOptions& options) {
+  return {.tags = options.tags,
+          .signature = options.signature,
+          .fetches = options.fetch,
+          .feeds = engine::feeds_named(options.feed, options.shape)};
+}
+
 Report inspect_engine(const std::string& path, const InspectOptions& options) {
   const engine::EngineFile file = engine::read_engine_file(path);
   tf::FrozenGraph graph = tf::parse(file.archive);
+  engine::check_built_with(graph, choice_of(options), path);
   EngineFileReport facts{file.version, file.precision, file.device};
   const engine::Ports inputs("input", graph.feeds);
   for (const engine::InputTypes& types : file.plans) facts.planned_inputs.push_back(inputs.with_types(types));
@@ -86,11 +97,7 @@ Report inspect(const std::string& path, const InspectOptions& options) {
                                  engine::specs_of(signature.outputs)});
   }
   if (needs_a_choice(report.signatures, options)) return report;
-  const tf::LoadOptions choice{.tags = options.tags,
-                               .signature = options.signature,
-                               .fetches = options.fetch,
-                               .feeds = engine::feeds_named(options.feed, options.shape)};
-  examine(tf::load(path, choice), {}, options, report);
+  examine(tf::load(path, choice_of(options)), {}, options, report);
   return report;
 }
 

@@ -50,7 +50,7 @@ HostFunction blaming(HostFunction function, const tf::Node& node) {
   return [function = std::move(function), subject = tf::describe(node)](std::span<const Tensor> arguments) {
     try {
       return function(arguments);
-    } catch (const Error&) {
+    } catch (const std::exception&) {
       rethrow_about(subject);
     }
   };

@@ -99,6 +99,14 @@ Items make_arguments(Tracer& tracer, const Walk& request) {
   return arguments;
 }
 
+/// A result that is never stored would otherwise keep a kernel busy for hours.
+void check_size(const Term& result) {
+  constexpr std::size_t tebibyte = std::size_t{1} << 40;
+  if (!result.is_opaque() && element_count(result.shape) * size_of(result.dtype) >= tebibyte) {
+    fail<InputError>("its result, {}{}, would take 1 TiB or more", result.dtype, to_string(result.shape));
+  }
+}
+
 }  // namespace
 
 const Item& Walker::unknown() {
@@ -136,7 +144,7 @@ Items Walker::visit(const tf::Node& node, Items inputs) {
   try {
     const Handler handler = handler_of(node);
     return handler != nullptr ? (this->*handler)(node, std::move(inputs)) : lower(node, std::move(inputs));
-  } catch (const Error&) {
+  } catch (const std::exception&) {
     rethrow_about(tf::describe(node));
   }
 }
@@ -160,6 +168,7 @@ Items Walker::lower(const tf::Node& node, Items inputs) {
   }
   Items outputs;
   for (const Term& output : lower_node(*op, node, std::move(operands), *tracer_)) {
+    check_size(output);
     Cell* cell = as_cell(outputs.emplace_back(tracer_->hold(output)));
     if (varies && all_known && cell != nullptr && cell->is_known()) cell->varies = true;
   }
@@ -195,7 +204,8 @@ Items Walker::survey(const tf::Node& node, Items inputs) {
   } catch (const UnsupportedError& error) {
     raise(Kind::unsupported);
     verdict_of(node).reason = error.what();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+  } catch (const Error&) {           // NOLINT(bugprone-empty-catch)
     // Made-up shapes and data fail where real ones may not.
   } catch (const ExecutionFailure&) {  // NOLINT(bugprone-empty-catch)
   }

@@ -55,7 +55,9 @@ void refuse_unsupported(const tf::FrozenGraph& graph, std::span<const ir::Type> 
   }
   if (lines.empty()) return;
   fail<UnsupportedError>(
-      "`tfkiln convert` can leave in TensorFlow what an engine cannot run, which is:\n  {}",
+      "an engine cannot run these nodes; fetch tensors that do not need them, feed their results to a "
+      "GraphDef, "
+      "or register their ops from C++:\n  {}",
       join(lines, "\n  "));
 }
 
@@ -83,7 +85,7 @@ class Runner::Impl {
 
   enum class Purpose : std::uint8_t { serve, rehearse, compile };
 
-  void run(Request request, Purpose purpose) {
+  void run(Request request, Purpose purpose) try {
     check_request(request);
     request.fetches = graph_->fetches;
     request.is_rehearsal = purpose != Purpose::serve;
@@ -102,6 +104,8 @@ class Runner::Impl {
     if (purpose != Purpose::serve) return;
     model_.settle(true);
     for (auto& [name, value] : machine.variables()) state_[name] = std::move(value);
+  } catch (const std::bad_alloc&) {
+    fail<InputError>("the model needs more memory for these inputs than there is");
   }
 
   /// Runs for the sake of planning or timing.
@@ -111,6 +115,7 @@ class Runner::Impl {
     run({.inputs = inputs, .outputs = outputs, .profile = profile}, purpose);
   }
 
+  const tf::FrozenGraph& graph() const { return *graph_; }
   std::size_t output_count() const { return graph_->fetches.size(); }
   std::size_t memory_bytes() const { return plans_.executables.memory_bytes(); }
 
@@ -207,11 +212,16 @@ std::vector<Tensor> Runner::run(std::span<const Tensor> inputs) const {
   return results;
 }
 
-void Runner::prepare(std::span<const ir::Type> inputs) const {
+void Runner::check(std::span<const ir::Type> inputs) const { refuse_unsupported(impl_->graph(), inputs); }
+
+bool Runner::prepare(std::span<const ir::Type> inputs) const {
   std::vector<Array> arrays;
   arrays.reserve(inputs.size());
   for (const ir::Type& type : inputs) arrays.push_back({Tensor(type.dtype, type.shape, nullptr)});
   impl_->try_out(arrays, Impl::Purpose::compile);
+  return std::ranges::any_of(plans(), [&](const PlanSummary& plan) {
+    return !plan.outputs.empty() && std::ranges::equal(plan.inputs, inputs);
+  });
 }
 
 void Runner::prepare(std::span<const Array> inputs) const { impl_->try_out(inputs, Impl::Purpose::rehearse); }

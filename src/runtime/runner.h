@@ -52,8 +52,11 @@ class Runner {
            const RunOptions& options = {}) const;
   std::vector<Tensor> run(std::span<const Tensor> inputs) const;
 
+  /// Throws an UnsupportedError that lists every node that cannot run. With no types, it takes examples.
+  void check(std::span<const ir::Type> inputs) const;
   /// Compiles what can be known without data: all of the plan, or up to the first value that it depends on.
-  void prepare(std::span<const ir::Type> inputs) const;
+  /// Returns whether the plan is known to its end.
+  bool prepare(std::span<const ir::Type> inputs) const;
   /// Compiles all that these inputs need. The model's state does not change.
   void prepare(std::span<const Array> inputs) const;
 

@@ -18,6 +18,7 @@ class Writer {
   Archive write(const FrozenGraph& graph) && {
     Message message;
     message.set_signature(graph.signature);
+    message.mutable_tags()->Assign(graph.tags.begin(), graph.tags.end());
     for (const Port& feed : graph.feeds) write(feed, *message.add_feeds());
     for (const Port& fetch : graph.fetches) write(fetch, *message.add_fetches());
     write(graph.main, *message.mutable_main());
@@ -158,7 +159,9 @@ FrozenGraph read(const Archive& archive) {
   Message message;
   if (!message.ParseFromString(archive.graph) || !message.has_main()) fail<ModelError>("it does not parse");
   AttributeDecoder decoder(archive.blobs);
-  FrozenGraph graph{.signature = message.signature(), .main = read(message.main(), decoder)};
+  FrozenGraph graph{.signature = message.signature(),
+                    .tags = {message.tags().begin(), message.tags().end()},
+                    .main = read(message.main(), decoder)};
   for (const Message::Port& feed : message.feeds()) graph.feeds.push_back(read(feed));
   for (const Message::Port& fetch : message.fetches()) graph.fetches.push_back(read(fetch));
   if (graph.fetches.size() != graph.main.results.size()) fail<ModelError>("its outputs are miscounted");

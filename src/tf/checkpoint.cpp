@@ -155,15 +155,12 @@ Tensor read_strings(std::string_view bytes, const Shape& shape, std::uint32_t& c
   return tensor;
 }
 
-Tensor read_numbers(std::string_view bytes, DType dtype, const Shape& shape, const Tensor& shard) {
-  if (bytes.size() != element_count(shape) * size_of(dtype))
+Tensor as_numbers(const Tensor& bytes, DType dtype, const Shape& shape) {
+  if (bytes.byte_size() != element_count(shape) * size_of(dtype))
     fail<FileError>("its size does not fit its shape");
-  if (dtype != DType::boolean && std::bit_cast<std::uintptr_t>(bytes.data()) % size_of(dtype) == 0) {
-    return {dtype, shape, std::shared_ptr<void>(shard.storage(), const_cast<char*>(bytes.data()))};
-  }
-  Tensor copy = Tensor::copy_of(dtype, shape, bytes.data());
-  normalize_booleans(copy);
-  return copy;
+  Tensor tensor(dtype, shape, bytes.storage());
+  normalize_booleans(tensor);
+  return tensor;
 }
 
 DType dtype_of(const proto::BundleEntry& entry, const std::string& name) {
@@ -175,7 +172,7 @@ DType dtype_of(const proto::BundleEntry& entry, const std::string& name) {
 }  // namespace
 
 Checkpoint::Checkpoint(std::string prefix) : prefix_(std::move(prefix)) {
-  const Tensor index = map_model_file(prefix_ + ".index");
+  const Tensor index = read_model_file(prefix_ + ".index");
   try {
     entries_ = read_sorted_table(bytes_of(index));
   } catch (const FileError& error) {
@@ -199,36 +196,31 @@ proto::BundleEntry Checkpoint::entry(const std::string& key, const std::string& 
   return entry;
 }
 
-std::string Checkpoint::shard_path(int number) const {
-  return text("{}.data-{:05}-of-{:05}", prefix_, number, shard_count_);
-}
-
-const Tensor& Checkpoint::shard(int number) {
-  if (!shards_.contains(number)) {
-    if (std::error_code error; !std::filesystem::exists(shard_path(number), error)) {
-      fail<FileError>("the checkpoint's shard {} is missing; copy the model's whole folder",
-                      shard_path(number));
+std::string Checkpoint::checked_shard(int number) {
+  std::string path = text("{}.data-{:05}-of-{:05}", prefix_, number, shard_count_);
+  if (checked_shards_.insert(number).second) {
+    if (std::error_code error; !std::filesystem::exists(path, error)) {
+      fail<FileError>("the checkpoint's shard {} is missing; copy the model's whole folder", path);
     }
-    shards_.emplace(number, map_model_file(shard_path(number)));
+    check_model_file(path);
   }
-  return shards_.at(number);
+  return path;
 }
 
 Tensor Checkpoint::read_stored(const proto::BundleEntry& entry, const std::string& name) {
   const DType dtype = dtype_of(entry, name);
   const Shape shape = decode_exact(entry.shape());
-  const Tensor& file = shard(entry.shard_id());
+  const std::string path = checked_shard(entry.shard_id());
+  const Tensor bytes = read_file_part(path, entry.offset(), entry.size());
   try {
-    ByteReader reader(bytes_of(file));
-    reader.take(entry.offset());
-    const std::string_view bytes = reader.take(entry.size());
-    std::uint32_t checksum = dtype == DType::string ? 0 : extend(0, bytes.data(), bytes.size());
-    Tensor tensor = dtype == DType::string ? read_strings(bytes, shape, checksum)
-                                           : read_numbers(bytes, dtype, shape, file);
+    if (bytes.size() != entry.size()) fail<FileError>("it is cut short");
+    std::uint32_t checksum = dtype == DType::string ? 0 : extend(0, bytes.data(), bytes.byte_size());
+    Tensor tensor = dtype == DType::string ? read_strings(bytes_of(bytes), shape, checksum)
+                                           : as_numbers(bytes, dtype, shape);
     if (mask_checksum(checksum) != entry.crc32c()) fail<FileError>("it fails its checksum");
     return tensor;
   } catch (const FileError& error) {
-    fail<FileError>("{} is damaged at \"{}\": {}", shard_path(entry.shard_id()), name, error.what());
+    fail<FileError>("{} is damaged at \"{}\": {}", path, name, error.what());
   }
 }
 

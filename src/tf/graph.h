@@ -104,8 +104,9 @@ struct Port {
 
 /// All that one signature needs, with nothing left to read from disk.
 struct FrozenGraph {
-  /// Empty for a GraphDef.
+  /// Both empty for a GraphDef.
   std::string signature;
+  std::set<std::string> tags;
   /// The arguments and results of `main`, in order.
   std::vector<Port> feeds, fetches;
   Function main;

@@ -120,6 +120,7 @@ class Loader {
     } else {
       use_signature(choose_signature(signatures, options.signature), options.fetches);
     }
+    graph_.tags = tags_of(*model_);
     import_main();
     if (folder) add_initializers(graph_, *model_, importer_, *folder);
     trim_functions(graph_);

@@ -26,7 +26,7 @@ struct LoadOptions {
   std::vector<std::string> feeds;
 };
 
-/// Reads, inlines, prunes and freezes. Weights may point into the mapped checkpoint. Throws FileError or
+/// Reads, inlines, prunes and freezes. The result needs none of the files. Throws FileError or
 /// ModelError; ops that tfkiln cannot run are no error here.
 FrozenGraph load(const std::string& path, const LoadOptions& options = {});
 

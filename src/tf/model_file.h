@@ -26,7 +26,9 @@ class ModelFile {
   std::optional<std::filesystem::path> folder_;
 };
 
-/// Maps one of a model's files. Throws FileError, also if Git LFS has left a pointer in the file's place.
-Tensor map_model_file(const std::filesystem::path& path);
+/// Throws a FileError if one of a model's files is unreadable, or Git LFS has left a pointer in its place.
+void check_model_file(const std::filesystem::path& path);
+/// Checks, and reads.
+Tensor read_model_file(const std::filesystem::path& path);
 
 }  // namespace tfkiln::tf

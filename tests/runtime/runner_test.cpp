@@ -277,7 +277,7 @@ TEST_F(RunnerTest, EveryUnsupportedNodeIsListedBeforeAnyBuild) {
       [&] { const Runner runner(graph, gpu); },
       ThrowsMessage<UnsupportedError>(AllOf(
           HasSubstr("(ReadFile): the op touches files"), HasSubstr("Frobnicate_2"), HasSubstr("calls Python"),
-          HasSubstr("Defenestrate"), HasSubstr("tfkiln convert"), Not(HasSubstr("Neg")))));
+          HasSubstr("Defenestrate"), HasSubstr("register their ops"), Not(HasSubstr("Neg")))));
   EXPECT_EQ(gpu->compiles, 0);
 }
 

@@ -107,6 +107,16 @@ def test_every_unknown_op_is_named(cli, write):
     assert not Path("m.kiln").exists()
 
 
+@pytest.mark.parametrize("flags", [(), ("--shape", "x=3")])
+def test_a_wrong_dtype_is_refused_without_a_sample(cli, write, flags):
+    node = tiny_models.node
+    graph = tiny_models.placeholder("x", "bool", [-1]) + node("found", "Where", ["x"])
+    model = write(graph + node("y", "Tanh", ["found"]) + node("z", "Erf", ["found"]))
+    message = cli("build", model, "-o", "m.kiln", *flags, status=1)
+    assert all(word in message for word in ("Tanh", "Erf", "is int64"))
+    assert not Path("m.kiln").exists()
+
+
 def test_verify_against_the_reference(cli, affine, x):
     assert cli("verify", affine, "--inputs", "in.npz").startswith("ok")
 
@@ -229,10 +239,45 @@ def test_a_wrong_path_or_name_is_named(cli, affine, x, words, named):
     assert named in cli(*words.split(), status=1)
 
 
-@pytest.mark.parametrize("flag", ["--fetch", "--signature"])
-def test_an_engine_refuses_what_it_was_not_built_with(cli, affine, x, flag):
-    cli("build", affine, "-o", "m.kiln")
-    assert "build another" in cli("run", "m.kiln", *RUN, flag, "scaled", status=1)
+@pytest.mark.parametrize("command", [("run", *RUN), ("inspect",)], ids=["run", "inspect"])
+@pytest.mark.parametrize(
+    ("flag", "held", "other"),
+    [
+        ("--fetch", "result", "scaled"),
+        ("--signature", "all", "scale"),
+        ("--tags", "serve,gpu", "serve"),
+        ("--precision", "fp32", "fp16"),
+    ],
+)
+def test_an_engine_refuses_what_it_was_not_built_with(cli, write, x, command, flag, held, other):
+    np.savez("in.npz", value=x)
+    cli(
+        "build",
+        write(tiny_models.two_signatures(), "saved_model.pbtxt"),
+        "--signature",
+        "all",
+        "-o",
+        "m.kiln",
+    )
+    cli(*command, "m.kiln", flag, held)
+    message = cli(*command, "m.kiln", flag, other, status=1)
+    assert other in message and "build another" in message
+
+
+@pytest.mark.parametrize(
+    ("op", "size", "words"),
+    [
+        ("Fill", [2**40], "1 TiB or more"),
+        ("ResizeBilinear", [2**31 - 1, 2], "up to 16777216"),
+        ("ResizeBicubic", [2**24, 2**24], "too many pixels"),
+    ],
+)
+def test_a_huge_size_is_refused(cli, write, op, size, words):
+    operands, shape = (["size", "x"], []) if op == "Fill" else (["x", "size"], [1, 2, 2, 1])
+    sources = tiny_models.placeholder("x", "float32") + tiny_models.placeholder("size", "int64")
+    np.savez("in.npz", x=np.ones(shape, np.float32), size=size)
+    message = cli("run", write(sources + tiny_models.node("y", op, operands)), *RUN, status=1)
+    assert op in message and words in message
 
 
 @pytest.mark.parametrize("command", ["run", "build"])

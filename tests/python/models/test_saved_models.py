@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -104,6 +105,25 @@ def test_an_engine_holds_only_the_variables_that_it_uses(model, tmp_path):
     shutil.rmtree(model)
     assert (tmp_path / "engine.kiln").stat().st_size < 20_000
     assert_serves(tfkiln.load(tmp_path / "engine.kiln", device="cpu"))
+
+
+@pytest.mark.parametrize("kept", [0, 1], ids=["emptied", "zeroed"])
+@pytest.mark.parametrize("name", ["model", "model.kiln", "model.pb"])
+def test_an_engine_outlives_its_files_being_overwritten(name, kept, tmp_path):
+    weights = np.arange(3 * 4096, dtype=np.float32).reshape(3, -1)
+    spec = [tf.TensorSpec([None, 3], name="x")]
+    root = tf.Module()
+    root.weights = tf.Variable(weights)
+    tf.saved_model.save(root, tmp_path / "model", tf.function(lambda x: x @ root.weights, spec))
+    build(tmp_path / "model").save(tmp_path / "model.kiln")
+    frozen = tf.function(lambda x: x @ weights, spec).get_concrete_function().graph
+    (tmp_path / "model.pb").write_bytes(frozen.as_graph_def().SerializeToString())
+
+    engine = tfkiln.load(tmp_path / name, device="cpu") if name.endswith("kiln") else build(tmp_path / name)
+    for file in filter(Path.is_file, tmp_path.rglob("*")):
+        file.write_bytes(bytes(kept * file.stat().st_size))
+    [y] = engine(X).values()
+    np.testing.assert_array_equal(y, X @ weights)
 
 
 def test_state_lasts_across_calls_and_is_not_saved(model, tmp_path):
