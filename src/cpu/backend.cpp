@@ -171,13 +171,12 @@ class CpuBackend final : public plan::Backend {
 }  // namespace
 
 std::unique_ptr<plan::Backend> make_backend(plan::BackendOptions options) {
-  // OpenMP ends the process if it cannot start a thread.
   constexpr int max_threads = 1024;
   if (options.threads < 0 || options.threads > max_threads) {
     fail<InputError>("expected 1 to {} threads, or 0 for all the cores; got {}", max_threads,
                      options.threads);
   }
-  stop_threads_on_fork();
+
   return std::make_unique<CpuBackend>(options.threads == 0 ? available_threads() : options.threads,
                                       std::move(options.progress));
 }

@@ -27,7 +27,6 @@ class Epilogue {
   bool has_bias() const { return bias_.has_value(); }
   bool has_residual() const { return residual_.has_value(); }
 
-  bool has_rest() const { return rest_.has_value(); }
   /// For the rest, in a block of any size.
   std::size_t scratch_bytes() const { return rest_ ? rest_->scratch_bytes() : 0; }
   void run_rest(const Frame& frame, std::byte* scratch, const Block& block) const;

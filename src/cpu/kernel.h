@@ -44,7 +44,7 @@ struct Frame {
   }
 };
 
-/// A compiled group. It is immutable, and allocates nothing as it runs.
+/// A compiled group. It is immutable, and allocates no buffers as it runs.
 struct Kernel {
   std::string name;
   std::function<void(const Frame&)> run;

@@ -8,10 +8,6 @@ namespace tfkiln::cpu {
 /// The cores that the process may use, by its affinity mask and its control group's quota.
 int available_threads();
 
-/// Makes the threads stop before the process forks, and start again when needed. The child would otherwise
-/// wait for ever on threads that it does not have.
-void stop_threads_on_fork();
-
 /// What a thread keeps from one task of a parallel loop to its next.
 struct Worker {
   std::byte* scratch = nullptr;
@@ -29,20 +25,10 @@ struct ParallelLoop {
   const void* body = nullptr;
 };
 
-/// Runs each task once. A thread starts on a contiguous share of its own, so that consecutive kernels find
-/// their data in the same core's cache, and then helps the others. Tasks must not throw.
+/// Runs each task once, on the calling thread and the process's pool. A thread starts on a contiguous share
+/// of its own, so that consecutive kernels find their data in the same core's cache, and then helps the
+/// others. The caller never waits for a thread that has not started, and works alone while another caller has
+/// the pool. Tasks must not throw.
 void run_parallel(const ParallelLoop& loop);
-
-/// Sets how many threads oneDNN uses on the calling thread, for the guard's lifetime.
-class ThreadLimit {
- public:
-  explicit ThreadLimit(int threads);
-  ~ThreadLimit();
-  ThreadLimit(const ThreadLimit&) = delete;
-  ThreadLimit& operator=(const ThreadLimit&) = delete;
-
- private:
-  int previous_;
-};
 
 }  // namespace tfkiln::cpu

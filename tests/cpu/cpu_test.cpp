@@ -187,6 +187,7 @@ TEST_P(Kernels, Convolutions) {
   conv("depthwise strips", "1,6,8,8", "3,3,1,24", "1,4,6,24", "size=3,3 groups=8");
   conv("conv 1x1", "1,9,9,40", "1,1,40,300", "1,5,5,300", "size=1,1 stride=2,2");
   conv("depthwise", "2,17,9,43", "5,5,1,43", "2,17,9,43", "size=5,5 low=2,2 high=2,2 groups=43");
+  conv("oneDNN", "1,23,12,32", "3,3,16,32", "1,12,12,32", "size=3,3 stride=2,1 low=1,1 high=2,1 groups=2");
   conv("oneDNN", "2,12,12,32", "3,3,8,64", "2,8,8,64", "size=3,3 dilation=2,2 groups=4");
 }
 
