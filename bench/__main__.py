@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import packed, report
+from bench import chart, packed, report
 from bench.measure import TOLERANCES
 from bench.provision import make_missing
 from bench.runners import RUNNERS, Job
@@ -71,6 +71,8 @@ def _results(options: argparse.Namespace) -> Iterator[Result]:
 
 
 def _print_tables(results: list[Result]) -> None:
+    if costs := report.costs_table(results):
+        print(f"\nFloors, calls from the host, builds and memory\n{costs}")
     if any("host_ms" in result for result in results):
         print(f"\nHost memory to host memory, ms per batch\n{report.table(results, 'host_ms')}")
     print(f"\nInputs and outputs on the device, ms per batch\n{report.table(results)}")
@@ -94,6 +96,8 @@ def _report(options: argparse.Namespace) -> int:
         if options.kernels and "kernels" in result:
             print(f"\n{report.kernel_table(result)}")
     _print_tables(results)
+    if options.chart:
+        options.chart.write_text(chart.svg(results))
     return 0
 
 
@@ -130,6 +134,7 @@ def _parser() -> argparse.ArgumentParser:
     show = commands.add_parser("report", help="print the tables of one or more results files")
     show.add_argument("files", nargs="+", type=Path)
     show.add_argument("--kernels", action="store_true", help="also print each profile")
+    show.add_argument("--chart", type=Path, help="also draw the speed-ups to this SVG file")
     show.set_defaults(command=_report)
     return parser
 

@@ -11,7 +11,6 @@ from bench.seeded import Arrays
 
 TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 3e-2}
 
-_REPEATS = 9
 _REPEAT_SECONDS = 0.02
 _WARM_UP_CALLS = 3
 
@@ -29,7 +28,9 @@ def error_of(outputs: Arrays, expected: Arrays) -> float:
     return float(np.nan_to_num(np.max(errors), nan=math.inf))
 
 
-def milliseconds(call: Callable[[], object], wait: Callable[[], object] = lambda: None) -> float:
+def milliseconds(
+    call: Callable[[], object], wait: Callable[[], object] = lambda: None, repeats: int = 9
+) -> float:
     """The time of one call: the median over bursts of back-to-back calls, each ended by `wait`."""
 
     def burst(calls: int) -> float:
@@ -42,4 +43,4 @@ def milliseconds(call: Callable[[], object], wait: Callable[[], object] = lambda
     burst(1)
     calls = math.ceil(_REPEAT_SECONDS / burst(_WARM_UP_CALLS))
     burst(calls)
-    return 1e3 * statistics.median(burst(calls) for _ in range(_REPEATS))
+    return 1e3 * statistics.median(burst(calls) for _ in range(repeats))

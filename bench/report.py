@@ -5,6 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from bench.workers import Result
 
+# By runner.
+Cell = dict[str, Result]
+
 
 def progress_line(result: Result) -> str:
     figures = [
@@ -35,30 +38,59 @@ def _time(result: Result | None, key: str) -> str:
     return "failed" if result and "failure" in result else ""
 
 
-def table(results: Iterable[Result], key: str = "ms") -> str:
-    """A row for each cell. Where a runner has several results for one, the last counts."""
-    cells: dict[tuple[str, ...], dict[str, Result]] = {}
+def cells_of(results: Iterable[Result]) -> dict[tuple[str, ...], Cell]:
+    """By model, batch and precision. Where a runner has several results for one, the last counts."""
+    cells: dict[tuple[str, ...], Cell] = {}
     for result in results:
-        cells.setdefault((result["model"], str(result["batch"]), result["precision"]), {})[
-            result["runner"]
-        ] = result
+        labels = result["model"], str(result["batch"]), result["precision"]
+        cells.setdefault(labels, {})[result["runner"]] = result
+    return cells
+
+
+def speed_up(cell: Cell, key: str = "ms") -> float | None:
+    """Of tfkiln over the best peer, if both have a time."""
+    peers = [result[key] for runner, result in cell.items() if runner != "tfkiln" and key in result]
+    return min(peers) / cell["tfkiln"][key] if peers and key in cell.get("tfkiln", {}) else None
+
+
+def _floor_ms(kernels: Iterable[Result]) -> float:
+    """What these kernels would take if each ran at the H100's best measured arithmetic or memory rate."""
+    return float(sum(max(kernel["flops"] / 703e9, kernel["bytes"] / 3e9) for kernel in kernels))
+
+
+def table(results: Iterable[Result], key: str = "ms") -> str:
+    """A row for each cell."""
+    cells = cells_of(results)
     runners = list(dict.fromkeys(runner for cell in cells.values() for runner in cell))
     rows = [["Model", "Batch", "Precision", *runners, "Speed-up", "Error"]]
-    speed_ups = []
     for labels, cell in cells.items():
-        own = cell.get("tfkiln", {})
-        peers = [result[key] for runner, result in cell.items() if runner != "tfkiln" and key in result]
-        speed_up = ""
-        if peers and key in own:
-            speed_ups.append(min(peers) / own[key])
-            speed_up = f"{speed_ups[-1]:.2f}"
+        own, ratio = cell.get("tfkiln", {}), speed_up(cell, key)
         error = f"{max(own['errors'].values()):.1e}" if "errors" in own else ""
-        rows.append([*labels, *(_time(cell.get(runner), key) for runner in runners), speed_up, error])
-    if not speed_ups:
+        times = (_time(cell.get(runner), key) for runner in runners)
+        rows.append([*labels, *times, f"{ratio:.2f}" if ratio else "", error])
+    ratios = [ratio for cell in cells.values() if (ratio := speed_up(cell, key))]
+    if not ratios:
         return _markdown(rows)
-    mean = statistics.geometric_mean(speed_ups)
-    summary = f"Speed-up over the best peer, geometric mean of {len(speed_ups)} cells: {mean:.2f}"
-    return f"{_markdown(rows)}\n{summary}"
+    mean = statistics.geometric_mean(ratios)
+    summary = f"Speed-up over the best peer, geometric mean of {len(ratios)} cells: {mean:.2f}"
+    return f"{_markdown(rows)}\n\n{summary}"
+
+
+def costs_table(results: Iterable[Result]) -> str:
+    """What else tfkiln's cells cost on a GPU: a row for each that was timed."""
+    rows = [["Model", "Batch", "Floor, ms", "Share", "Host call, ms", "Bare copies, ms", "4 callers, ms"]]
+    rows[0] += ["Build, s", "Rebuild, s", "Load, s", "Memory, MiB", "torch.compile, MiB"]
+    for (model, batch, _), cell in cells_of(results).items():
+        own = cell.get("tfkiln", {})
+        if "copies_ms" not in own:
+            continue
+        floor = _floor_ms(own.get("kernels", []))
+        row = [model, batch, *((f"{floor:.3f}", f"{floor / own['ms']:.0%}") if floor else ("", ""))]
+        row += [_time(own, key) for key in ("host_ms", "copies_ms", "overlapped_ms")]
+        row += [f"{own[f'{phase}_seconds']:.2f}" for phase in ("build", "rebuild", "load")]
+        sizes = own["gpu_bytes"], cell.get("torch.compile", {}).get("memory_bytes")
+        rows.append(row + ["" if size is None else f"{size / 2**20:.0f}" for size in sizes])
+    return _markdown(rows) if len(rows) > 1 else ""
 
 
 def kernel_table(result: Result) -> str:

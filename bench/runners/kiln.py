@@ -2,11 +2,13 @@
 
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import tfkiln
 
+from bench.measure import milliseconds
 from bench.runners import Job, Runner
 from bench.seeded import Arrays
 
@@ -25,12 +27,25 @@ class Kiln(Runner):
     def __init__(self, job: Job, inputs: Arrays) -> None:
         super().__init__(job, inputs)
         self._details: dict[str, Any] = {}
-        self._engine = tfkiln.build(job.folder, device=job.device, precision=job.precision, inputs=inputs)
+        free_before = self._free_gpu_bytes()
+        self._engine = self._build()
         self._inputs: dict[str, Any] = inputs
         self._outputs: dict[str, Any] = self._engine(inputs)
         self._stream: int | None = None
         if job.on_gpu:
+            self._details["gpu_bytes"] = free_before - self._free_gpu_bytes()
             self._move_to_gpu()
+
+    def _build(self) -> tfkiln.Engine:
+        job = self.job
+        return tfkiln.build(job.folder, device=job.device, precision=job.precision, inputs=self.inputs)
+
+    def _free_gpu_bytes(self) -> int:
+        if not self.job.on_gpu:
+            return 0
+        import torch
+
+        return int(torch.cuda.mem_get_info()[0])
 
     def _move_to_gpu(self) -> None:
         import torch
@@ -66,11 +81,38 @@ class Kiln(Runner):
             self._engine.save(path)
             start = time.perf_counter()
             outputs = tfkiln.load(path, device=self.job.device)(self.inputs)
-            self._details = {"load_seconds": time.perf_counter() - start, "file_bytes": path.stat().st_size}
+            self._details |= {"load_seconds": time.perf_counter() - start, "file_bytes": path.stat().st_size}
         return dict(outputs)
+
+    def _time_bare_copies(self) -> float:
+        """The inputs from NumPy's memory to the device and the outputs back, with nothing between."""
+        import torch
+
+        copies = [(self._inputs[key], torch.from_numpy(values)) for key, values in self.inputs.items()]
+        copies += [(values.cpu(), values) for values in self._outputs.values()]
+
+        def copy_all() -> None:
+            for target, source in copies:
+                target.copy_(source, non_blocking=True)
+            torch.cuda.synchronize()
+
+        return milliseconds(copy_all)
+
+    def _time_callers(self, callers: int) -> float:
+        """The time for each batch, from host memory to host memory, with several calls in flight."""
+        calls = 2 * callers
+        with ThreadPoolExecutor(callers) as pool:
+            return (
+                milliseconds(lambda: list(pool.map(self._engine, [self.inputs] * calls)), repeats=3) / calls
+            )
 
     def details(self) -> dict[str, Any]:
         details = self._details | {"memory_bytes": self._engine.memory_bytes, "hardware": self._engine.device}
+        if self.job.on_gpu and self.job.timed:
+            start = time.perf_counter()
+            self._build()
+            details["rebuild_seconds"] = time.perf_counter() - start
+            details |= {"copies_ms": self._time_bare_copies(), "overlapped_ms": self._time_callers(4)}
         if self.job.profile:
             details["kernels"] = [
                 {column: getattr(kernel, column) for column in _PROFILE_COLUMNS}

@@ -1,7 +1,5 @@
 #include "cuda/backend.h"
 
-#include <mutex>
-
 #include "base/text.h"
 #include "cuda/codegen/nvrtc.h"
 #include "cuda/executable.h"
@@ -27,9 +25,6 @@ class Backend final : public plan::Backend {
   std::unique_ptr<plan::Executable> compile(ir::Graph graph) override {
     const std::unique_ptr<Layout> layout = lay_out(graph, target_);
     const std::vector<Task> tasks = make_tasks(*layout);
-    // Two builds at once would disturb each other's timings.
-    static std::mutex one_at_a_time;
-    const std::scoped_lock lock(one_at_a_time);
     const ActiveDevice active(device_);
     CodeLibrary code(device_, target_, records_, progress_);
     const std::vector<Pick> picks = tune(*layout, tasks, device_, code, records_, progress_);

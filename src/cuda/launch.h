@@ -99,7 +99,8 @@ struct Task {
   /// The other tasks do every group exactly once; this one replaces some of them if it is faster.
   bool optional = false;
   std::string origin;
-  double flops = 0;
+  /// The least that any candidate has to compute and to move.
+  double flops = 0, bytes = 0;
 };
 
 /// A task, and how to do it.

@@ -1,7 +1,6 @@
 #include "cuda/schedule.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <set>
 
 #include "plan/arena.h"
@@ -19,14 +18,15 @@ Schedule::Schedule(const Layout& layout, std::span<const Pick> picks, CodeLibrar
 
   std::set<std::string_view> counted;
   for (const auto& [task, candidate] : picks) {
-    Section section{.first = steps.size(),
-                    .count = candidate->launches.size(),
-                    .description = {.origin = task->origin, .kernel = candidate->name, .flops = task->flops}};
+    Section section{
+        .first = steps.size(),
+        .count = candidate->launches.size(),
+        .description = {
+            .origin = task->origin, .kernel = candidate->name, .flops = task->flops, .bytes = task->bytes}};
     std::ranges::move(code.load(*candidate), std::back_inserter(steps));
 
     for (const Launch& launch : candidate->launches) {
       for_each_pointer(launch, [&](const Pointer& pointer) {
-        section.description.bytes += static_cast<double>(pointer.bytes);
         if (pointer.weight && counted.insert(pointer.weight->key).second) weight_bytes += pointer.bytes;
         if (pointer.kind == Pointer::Kind::fault &&
             fault_positions.try_emplace(pointer.node, fault_messages.size()).second) {
@@ -38,7 +38,6 @@ Schedule::Schedule(const Layout& layout, std::span<const Pick> picks, CodeLibrar
   }
   chain(steps, target);
   place_buffers(picks);
-  plan_prefetches();
 }
 
 std::optional<std::int64_t> Schedule::arena_offset(const Pointer& pointer) const {
@@ -76,21 +75,6 @@ void Schedule::place_buffers(std::span<const Pick> picks) {
   }
   for (const auto& [node, position] : positions)
     buffer_offsets_[node] = static_cast<std::int64_t>(arena.offsets[position]);
-}
-
-// Where the weights are too many to stay in L2 from run to run, each kernel fetches those of a later one.
-void Schedule::plan_prefetches() {
-  constexpr std::int64_t stays_cached = 12 << 20, largest_prefetch = 8 << 20;
-  const std::size_t lead = std::getenv("KX_LEAD") ? std::atoi(std::getenv("KX_LEAD")) : 1;
-  if (weight_bytes + arena_bytes < stays_cached || lead == 0) return;
-  for (std::size_t i = lead; i < steps.size(); ++i) {
-    std::optional<Pointer>& upcoming = steps[i - lead].upcoming;
-    for_each_pointer(steps[i].launch, [&](const Pointer& pointer) {
-      if (pointer.weight && pointer.bytes <= largest_prefetch &&
-          (!upcoming || pointer.bytes > upcoming->bytes))
-        upcoming = pointer;
-    });
-  }
 }
 
 }  // namespace tfkiln::cuda

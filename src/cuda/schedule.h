@@ -40,7 +40,6 @@ struct Schedule {
 
  private:
   void place_buffers(std::span<const Pick> picks);
-  void plan_prefetches();
 
   std::unordered_map<ir::NodeId, std::int64_t> buffer_offsets_;
 };

@@ -1,7 +1,6 @@
 #include "cuda/step.h"
 
 #include <array>
-#include <cstdlib>
 #include <cstring>
 
 namespace tfkiln::cuda {
@@ -57,9 +56,7 @@ std::vector<char> parameters(const Step& step, const Locator& locate) {
     std::memcpy(&bytes[bytes.size() - sizeof value], static_cast<const void*>(&value), sizeof value);
   };
   for (const TensorMap& map : step.launch.maps) append(encode(map, address_of(locate, map.base)));
-  append(step.upcoming ? address_of(locate, *step.upcoming) : nullptr);
-  append(static_cast<std::uint32_t>(step.upcoming ? step.upcoming->bytes / 16 * 16 : 0));
-  append(static_cast<std::uint32_t>(step.backwards + (std::getenv("KX_EARLY") ? 2 : 0)));
+  append(static_cast<std::uint64_t>(step.backwards));
   for (const Pointer& pointer : step.launch.pointers) append(address_of(locate, pointer));
   bytes.resize(round_up(std::ssize(bytes), 64));
   return bytes;

@@ -19,9 +19,8 @@ struct Step {
   LibraryCall library;
   /// Whether it may start before the step ahead of it has finished.
   bool overlaps = false;
-  /// For the fields of the same names in the kernel's Params.
+  /// For the field of the same name in the kernel's Params.
   bool backwards = false;
-  std::optional<Pointer> upcoming;
 
   void enqueue(const Locator& locate, CUstream stream) const;
   /// Gives new addresses to the node that enqueue() left in a graph. Only for a kernel.

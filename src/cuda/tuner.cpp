@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 #include <iterator>
-#include <limits>
 #include <map>
-#include <numeric>
-#include <set>
+#include <mutex>
 #include <sstream>
 
 #include "base/text.h"
@@ -35,12 +33,7 @@ using Choices = std::vector<int>;
 constexpr int declined = -1;
 
 /// Below this, compiling the alternatives costs more than any of them could ever save.
-bool is_trivial(const Task& task) {
-  std::int64_t bytes = 0;
-  for (const Launch& launch : task.candidates[0].launches)
-    for_each_pointer(launch, [&](const Pointer& pointer) { bytes += pointer.bytes; });
-  return task.flops < 1e5 && bytes < 100'000;
-}
+bool is_trivial(const Task& task) { return task.flops < 1e5 && task.bytes < 1e5; }
 
 template <class Number>
 std::vector<Number> numbers_in(const std::optional<std::string>& record) {
@@ -92,6 +85,10 @@ class Tuner {
     const std::string key = "plan-" + fingerprint(identity);
     Choices choices = numbers_in<int>(records_.find(key));
     if (!is_usable(choices)) {
+      compile_all();
+      // Two builds at once would disturb each other's timings.
+      static std::mutex one_at_a_time;
+      const std::scoped_lock lock(one_at_a_time);
       TestBench bench(device_, layout_, code_);
       time_alone(bench);
       choices = settle(bench, best_alone());
@@ -146,12 +143,20 @@ class Tuner {
     return found;
   }
 
-  void time_alone(TestBench& bench) {
+  void compile_all() {
     std::vector<Pick> entrants;
+    for (const Task& task : tasks_) entrants.push_back({&task, task.candidates.data()});
+    for (const Contest& contest : contests_) {
+      for (const Candidate& candidate : task_of(contest).candidates)
+        entrants.push_back({&task_of(contest), &candidate});
+    }
+    code_.compile(entrants);
+  }
+
+  void time_alone(TestBench& bench) {
     std::vector<Contest*> unknown;
     for (Contest& contest : contests_) {
       const Task& task = task_of(contest);
-      for (const Candidate& candidate : task.candidates) entrants.push_back({&task, &candidate});
       contest.microseconds = numbers_in<double>(records_.find(contest.key));
       const auto still_holds = [&](double time, const Candidate& candidate) {
         return time == never || can_open(candidate);
@@ -159,8 +164,7 @@ class Tuner {
       if (!std::ranges::equal(contest.microseconds, task.candidates, still_holds))
         unknown.push_back(&contest);
     }
-    for (const Task& task : tasks_) entrants.push_back({&task, task.candidates.data()});
-    code_.compile(entrants);
+
     for (std::size_t done = 0; done < unknown.size(); ++done) {
       Contest& contest = *unknown[done];
       const Task& task = task_of(contest);
@@ -203,8 +207,7 @@ class Tuner {
       const int contest = contest_of_[pick.task - tasks_.data()];
       roughly += contest < 0 ? 1 : contests_[contest].best();
     }
-    if (roughly > longest_microseconds || picks(choices).size() > most_steps || picks(choices).size() == 1 ||
-        std::getenv("KX_NOSETTLE"))
+    if (roughly > longest_microseconds || picks(choices).size() > most_steps || picks(choices).size() == 1)
       return choices;
     double best = bench.microseconds(picks(choices), roughly);
     log("whole", best, tasks_.front(), "as timed alone");

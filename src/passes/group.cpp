@@ -107,14 +107,18 @@ double Group::flops(const ir::Graph& graph) const {
   return results * element_count(node.as<ir::Pool>()->window.size);
 }
 
-double Group::bytes(const ir::Graph& graph) const {
+std::map<ir::NodeId, std::int64_t> Group::elements_moved(const ir::Graph& graph) const {
   std::map<ir::NodeId, std::int64_t> elements{{output, graph[output].type.size()}};
-  for_each_read(*this, [&](ir::NodeId buffer, const View& view) { elements[buffer] += view.size(); });
+  for_each_read(*this, [&](ir::NodeId buffer, const View& view) {
+    elements[buffer] = std::min(elements[buffer] + view.size(), graph[buffer].type.size());
+  });
+  return elements;
+}
+
+double Group::bytes(const ir::Graph& graph) const {
   double total = 0;
-  for (const auto& [buffer, count] : elements) {
-    const ir::Type& type = graph[buffer].type;
-    total += static_cast<double>(std::min(count, type.size()) * size_of(type.dtype));
-  }
+  for (const auto& [buffer, count] : elements_moved(graph))
+    total += static_cast<double>(count * size_of(graph[buffer].type.dtype));
   return total;
 }
 

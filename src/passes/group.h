@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -79,7 +80,9 @@ struct Group {
   std::vector<ir::NodeId> reads() const;
   /// The arithmetic of a `compute` group's anchor; zero for the other kinds.
   double flops(const ir::Graph& graph) const;
-  /// The least memory traffic: the output, and what is read of each buffer.
+  /// By buffer, the elements of the output and of what is read.
+  std::map<ir::NodeId, std::int64_t> elements_moved(const ir::Graph& graph) const;
+  /// The least memory traffic.
   double bytes(const ir::Graph& graph) const;
 };
 

@@ -82,7 +82,7 @@ TEST_P(Compiles, OneKernelOfEachFamily) {
     std::vector<std::string> names;
     for (const Pick& pick : entrants(tasks, true)) {
       names.push_back(pick.candidate->name);
-      if (!families.insert(family(names.back())).second && !std::getenv("KX_ALL")) continue;
+      if (!families.insert(family(names.back())).second) continue;
       for (const cuda::Launch& launch : pick.candidate->launches) {
         if (!launch.open_library) sources.emplace_back(launch.source, target);
       }

@@ -95,7 +95,6 @@ class Attention {
 
 template <class C>
 INLINE void attention(const Params& p) {
-  begin_kernel(p);
   await_inputs();
   Attention<C>(p).run();
 }

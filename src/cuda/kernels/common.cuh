@@ -184,38 +184,21 @@ struct Params {
 #if TFKILN_MAPS > 0
   TensorMap maps[TFKILN_MAPS];
 #endif
-  /// Weights that a later kernel will want in L2.
-  const char* upcoming;
-  u32 upcoming_bytes;
   /// Set for every other kernel, which then starts on the data that the one before left in L2.
-  u32 backwards;
+  u64 backwards;
   void* pointers[TFKILN_POINTERS];
 };
 
 INLINE Index in_cache_order(const Params& p, Index position, Index count) {
-  return p.backwards & 1 ? count - 1 - position : position;
+  return p.backwards != 0 ? count - 1 - position : position;
 }
 
-/// Lets the next kernel become resident. Every kernel calls this first, and await_inputs() later; in between
-/// it may read only constants, and write no global memory.
-INLINE void begin_kernel(const Params& p) {
-#if __CUDA_ARCH__ >= 900
-  if (p.backwards & 2) asm volatile("griddepcontrol.launch_dependents;");
-  constexpr u32 piece = 16384;
-  if (threadIdx.x == 0) {
-    for (u64 at = u64{blockIdx.x} * piece; at < p.upcoming_bytes; at += u64{gridDim.x} * piece) {
-      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(p.upcoming + at),
-                   "r"(min(piece, p.upcoming_bytes - static_cast<u32>(at))));
-    }
-  }
-#endif
-}
-
-/// Returns when all earlier kernels have finished.
+/// Returns when all earlier kernels have finished, and lets the next one start. Every block must call it, and
+/// until then may read only constants and write no global memory. Starting the next kernel any sooner is
+/// slower: its waiting blocks crowd out those that have work.
 INLINE void await_inputs() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 

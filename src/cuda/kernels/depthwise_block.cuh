@@ -305,6 +305,5 @@ class DepthwiseBlock {
 
 template <class C>
 INLINE void depthwise_block(const Params& p) {
-  begin_kernel(p);
   DepthwiseBlock<C>(p).run();
 }

@@ -18,7 +18,6 @@ INLINE void direct_product(const Params& p) {
   constexpr int chunks = ceil_div(C::k, 4 * per_lane), per_warp = ceil_div(chunks, C::warps_k);
   constexpr int tile_m = 16 * C::fragments_m * C::warps_m, tile_n = 8 * C::fragments_n;
   constexpr Index tiles_n = ceil_div(C::n, tile_n);
-  begin_kernel(p);
 
   const Index block = in_cache_order(p, blockIdx.x, gridDim.x);
   const Index first_n = block % tiles_n * tile_n, first_m = block / tiles_n * tile_m;

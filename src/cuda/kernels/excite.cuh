@@ -151,6 +151,5 @@ class Excite {
 
 template <class C>
 INLINE void excite(const Params& p) {
-  begin_kernel(p);
   Excite<C>(p).run();
 }

@@ -22,7 +22,6 @@ INLINE void put(const Params& p, Index offset, T value) {
 template <class C>
 INLINE void scatter(const Params& p) {
   constexpr Index bands = ceil_div(C::inner, 32);
-  begin_kernel(p);
   await_inputs();
   const Index warp = (Index{blockIdx.x} * C::threads + threadIdx.x) / 32, lane = threadIdx.x % 32;
   const Index owner = warp / bands, column = warp % bands * 32 + lane;
@@ -44,7 +43,6 @@ template <class C>
 INLINE void scan(const Params& p) {
   using T = decltype(C::identity());
   constexpr Index stretch = ceil_div(C::length, C::team);
-  begin_kernel(p);
   await_inputs();
   const Index thread = Index{blockIdx.x} * C::threads + threadIdx.x, member = thread % C::team;
   const Index line = min(thread / C::team, Index{C::lines - 1}), column = line % C::inner;
@@ -88,7 +86,6 @@ struct Entry {
 /// The positions of each row's first `count` entries, in one pass of a team for each.
 template <class C>
 INLINE void select_best(const Params& p) {
-  begin_kernel(p);
   await_inputs();
   const Index thread = Index{blockIdx.x} * C::threads + threadIdx.x, member = thread % C::team;
   const Index row = min(thread / C::team, Index{C::rows - 1});
@@ -118,7 +115,6 @@ INLINE void select_best(const Params& p) {
 /// The same for a large `count`: a block sorts each row, padded to a power of two, with a bitonic network.
 template <class C>
 INLINE void sort_best(const Params& p) {
-  begin_kernel(p);
   await_inputs();
   Entry<C>* entries = static_cast<Entry<C>*>(p.pointers[C::scratch]) + u64{blockIdx.x} * C::padded;
   for (Index i = threadIdx.x; i < C::padded; i += C::threads) {

@@ -26,7 +26,6 @@ INLINE void run_pieces(const Params& p, Index block, PieceList<Piece, Rest...>) 
 
 template <class C>
 INLINE void loop(const Params& p) {
-  begin_kernel(p);
   await_inputs();
   run_pieces<C>(p, in_cache_order(p, blockIdx.x, gridDim.x), typename C::Pieces{});
 }

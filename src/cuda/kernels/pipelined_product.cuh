@@ -40,7 +40,6 @@ class PipelinedProduct {
       : p_(p), base_(shared_address(shared_memory)), rank_(cluster > 1 ? cluster_rank() : 0) {}
 
   INLINE void run() {
-    begin_kernel(p_);
     if (blockIdx.x >= C::clusters * cluster) return await_inputs();
     if (threadIdx.x == consumers) {
       for (const TensorMap& map : p_.maps) prefetch_map(map);

@@ -106,6 +106,5 @@ class ResidentAttention {
 
 template <class C>
 INLINE void resident_attention(const Params& p) {
-  begin_kernel(p);
   ResidentAttention<C>(p).run();
 }

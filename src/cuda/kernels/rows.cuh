@@ -103,7 +103,6 @@ class RowTeam {
 
 template <class C>
 INLINE void rows(const Params& p) {
-  begin_kernel(p);
   await_inputs();
   RowTeam<C>(p).run();
 }

@@ -16,7 +16,6 @@ INLINE void scalar_product(const Params& p) {
   constexpr int loads_a = ceil_div(tile_m * tile_k, C::threads),
                 loads_b = ceil_div(tile_n * tile_k, C::threads);
   constexpr Index tiles_m = ceil_div(C::m, tile_m), tiles_n = ceil_div(C::n, tile_n);
-  begin_kernel(p);
   await_inputs();
 
   const Index first_n = blockIdx.x % tiles_n * tile_n, first_m = blockIdx.x / tiles_n % tiles_m * tile_m;

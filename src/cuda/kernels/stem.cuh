@@ -162,6 +162,5 @@ class Stem {
 
 template <class C>
 INLINE void stem(const Params& p) {
-  begin_kernel(p);
   Stem<C>(p).run();
 }

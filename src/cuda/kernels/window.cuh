@@ -12,7 +12,6 @@ INLINE void window(const Params& p) {
   using G = typename C::Geometry;
   using T = typename C::Accumulator;
   constexpr int width = C::Epilogue::width;
-  begin_kernel(p);
   await_inputs();
 
   const Index i = (in_cache_order(p, blockIdx.x, gridDim.x) * C::threads + threadIdx.x) * width;

@@ -1,7 +1,6 @@
 // Instances of kernels/pipelined_product.cuh.
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/text.h"
 #include "cuda/codegen/addressing.h"
@@ -120,10 +119,12 @@ class PipelinedPlanner {
               .threads = 128 * tiling.warpgroups + (tiling.trades_registers() ? 128 : 32),
               .shared_bytes = tiling.shared_bytes(),
               .cluster = cluster};
-    if (std::getenv("KX_PAD") && tiling.modest && cluster <= 2) {
-      grid.blocks = 132;
-      grid.shared_bytes = std::max<std::int64_t>(grid.shared_bytes, 80000);
-      kernel.declare("//pad");
+    if (tiling.modest && tiling.turns == 1 && cluster <= 2) {
+      // Idle blocks fill the grid, and each takes over a third of the shared memory. Every multiprocessor
+      // then holds one block of this kernel and one of the next, rather than two that would share its
+      // bandwidth.
+      grid.blocks = layout_.target().multiprocessors / cluster * cluster;
+      grid.shared_bytes = std::max<std::int64_t>(grid.shared_bytes, layout_.target().shared_bytes / 3 + 1024);
     }
     candidate.launches.push_back(kernel.finish("pipelined_product", "pipelined_product", grid));
     return candidate;

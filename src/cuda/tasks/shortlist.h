@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdlib>
 #include <vector>
 
 namespace tfkiln::cuda {
@@ -11,7 +10,6 @@ namespace tfkiln::cuda {
 /// two have the same `kind()`. The estimate need only get a good one onto the list.
 template <class Tiling>
 std::vector<Tiling> shortlist(std::vector<Tiling> tilings, std::size_t count) {
-  if (const char* kx = std::getenv("KX_WIDE")) count *= std::atoi(kx);
   std::ranges::stable_sort(tilings, {}, &Tiling::cycles);
   std::vector<Tiling> chosen;
   for (const Tiling& tiling : tilings) {

@@ -1,6 +1,8 @@
 #include "cuda/tasks/tasks.h"
 
 #include <algorithm>
+#include <map>
+#include <numeric>
 #include <set>
 
 #include "cuda/codegen/programs.h"
@@ -100,8 +102,33 @@ class TaskMaker {
 
   bool is_free(const Group* group) const { return group != nullptr && !taken_[layout_.position(*group)]; }
 
+  /// Each buffer once, but for those that stay within the groups.
+  double traffic(const Groups& groups) const {
+    const auto is_inside = [&](const Group* group) {
+      return group != nullptr && std::ranges::count(groups, group) > 0;
+    };
+    std::map<ir::NodeId, std::int64_t> bytes;
+    for (const Group* group : groups) {
+      if (group == nullptr) continue;
+      const auto product = Product::of(layout_, group);
+      for (const auto& [buffer, count] : group->elements_moved(layout_.graph())) {
+        if (is_inside(layout_.producer(buffer)) && !layout_.is_port(buffer) &&
+            std::ranges::all_of(layout_.readers(buffer), is_inside))
+          continue;
+        const bool is_packed = product && product->has_constant_filter && buffer == product->filter.buffer &&
+                               product->operand_type;
+        bytes[buffer] = std::max(
+            bytes[buffer], count * static_cast<std::int64_t>(size_of(is_packed ? *product->operand_type
+                                                                               : layout_.storage(buffer))));
+      }
+    }
+    return std::accumulate(bytes.begin(), bytes.end(), 0.0, [](double sum, const auto& entry) {
+      return sum + static_cast<double>(entry.second);
+    });
+  }
+
   Task describe(const Groups& groups) const {
-    Task task;
+    Task task{.bytes = traffic(groups)};
     for (const Group* group : groups) {
       if (group == nullptr) continue;
       task.groups.push_back(layout_.position(*group));
