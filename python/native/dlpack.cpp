@@ -178,7 +178,10 @@ std::optional<Imported> import_dlpack(std::string_view key, nb::handle value, Ca
   try {
     if (const DLPackExchangeAPI* api = exchange_api(value)) return import_by_api(key, value, *api, stream);
     if (!nb::hasattr(value, "__dlpack_device__")) return std::nullopt;
-    if (!is_gpu(static_cast<long>(nb::int_(value.attr("__dlpack_device__")()[0])))) return std::nullopt;
+    // PyTorch's device type is an IntEnum, which nanobind's own conversions refuse.
+    const long device_type = PyLong_AsLong(nb::object(value.attr("__dlpack_device__")()[0]).ptr());
+    if (PyErr_Occurred()) throw nb::python_error();
+    if (!is_gpu(device_type)) return std::nullopt;
     if (!stream.handle) stream.handle = nullptr;
     return import_by_capsule(key, value, nb::int_(stream_number(*stream.handle)));
   } catch (const nb::python_error& error) {

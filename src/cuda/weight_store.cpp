@@ -15,7 +15,8 @@ WeightStore::Weights WeightStore::provide(const Device& device, std::span<const 
   for (const Step& step : steps) {
     for_each_pointer(step.launch, [&](const Pointer& pointer) {
       if (!pointer.weight || weights.contains(pointer.weight->key)) return;
-      if ((weights[pointer.weight->key] = resident_[pointer.weight->key].lock())) return;
+      const Memory& uploaded = weights[pointer.weight->key] = resident_[pointer.weight->key].lock();
+      if (uploaded) return;
       missing.emplace_back(pointer.weight.get(), bytes);
       bytes += round_up(pointer.bytes, memory_alignment);
     });

@@ -22,5 +22,7 @@ class Library {
 #define TFKILN_QUOTE(name) #name
 /// Declares a pointer to `name`, found in the member `library`. NVIDIA's headers rename many functions to
 /// versioned ones with macros, which this follows.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared, not evaluated.
 #define TFKILN_IMPORT(name) \
   decltype(&::name) name = reinterpret_cast<decltype(&::name)>(library.find(TFKILN_QUOTE(name)))
+// NOLINTEND(bugprone-macro-parentheses)

@@ -194,8 +194,8 @@ class BlockPlanner {
     const std::int64_t warp_work =
         tiling.rounds * (expanding + filtering + projecting + 60) + 150 + tiling.reach * out_strips_ * 40;
     const double schedulers = static_cast<double>(tiling.warps() * tiling.resident) / 4;
-    const double fetching =
-        static_cast<double>(input_bytes + tiling.rounds * weight_bytes / (turns > 1 ? 1 : 3)) / 64;
+    const std::int64_t late_bytes = input_bytes + tiling.rounds * weight_bytes / (turns > 1 ? 1 : 3);
+    const double fetching = static_cast<double>(late_bytes) / 64;
     const double waiting =
         1000 + static_cast<double>(tiling.rounds) * (block_.expansion ? 150 : 700) + fetching;
     const double waves =

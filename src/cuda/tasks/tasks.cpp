@@ -139,9 +139,10 @@ class TaskMaker {
     return task;
   }
 
-  /// False, and adds nothing, if there is no candidate.
+  /// False, and adds nothing, if there is no candidate or another task already has to do one of the groups.
   bool add(const Groups& groups, Candidates candidates, bool optional) {
-    if (candidates.empty()) return false;
+    const auto is_taken = [&](const Group* group) { return group != nullptr && !is_free(group); };
+    if (candidates.empty() || (!optional && std::ranges::any_of(groups, is_taken))) return false;
     Task& task = tasks_.emplace_back(describe(groups));
     task.candidates = std::move(candidates);
     task.optional = optional;
@@ -191,13 +192,12 @@ class TaskMaker {
   }
 
   void add_shortcut(const Product& product) {
-    const auto sum = is_free(product.group) ? ProductSum::with_shortcut(layout_, product) : std::nullopt;
-    if (!sum || !is_free(sum->terms[1].group)) return;
+    const auto sum = ProductSum::with_shortcut(layout_, product);
+    if (!sum) return;
     add({sum->terms[1].group, product.group}, pipelined_candidates(layout_, *sum, pipelined_count), false);
   }
 
   void add_stem(const Product& conv) {
-    if (!is_free(conv.group)) return;
     const Group* loop = prologue(conv);
     const Group* pool = follower(conv);
     const auto* pooling = pool != nullptr ? layout_.node(pool->anchor).as<ir::Pool>() : nullptr;
