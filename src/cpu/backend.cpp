@@ -4,10 +4,10 @@
 #include <chrono>
 #include <utility>
 
+#include "base/pages.h"
 #include "base/text.h"
 #include "cpu/chain.h"
 #include "cpu/legalize.h"
-#include "cpu/pages.h"
 
 namespace tfkiln::cpu {
 namespace {

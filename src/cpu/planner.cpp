@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/pages.h"
 #include "base/text.h"
-#include "cpu/pages.h"
 
 namespace tfkiln::cpu {
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 #include <utility>
 
@@ -214,7 +215,7 @@ std::unique_ptr<Layout> fold_norms(std::unique_ptr<Layout> layout) {
   for (Fold& fold : folds) {
     const std::int64_t rows = fold.group->rows, columns = fold.group->columns;
     // Fine granules leave small products free to use narrow tiles; coarse ones are less to read.
-    const std::int64_t granule = rows >= 2048 && columns % 64 == 0 ? 64 : 32;
+    const std::int64_t granule = std::gcd(columns, rows >= 8192 ? 128 : rows >= 2048 ? 64 : 32);
     norms.push_back({.source = fold.norm.source,
                      .sums = add_buffer({rows, columns / granule, 2}),
                      .mean = add_buffer({rows}),

@@ -25,8 +25,10 @@ double Stopwatch::microseconds(std::span<const Step> steps, const Locator& locat
 }
 
 double Stopwatch::microseconds(std::span<const Step> steps, const Locator& locate, double roughly) const {
-  constexpr double enough_microseconds = 1500;
-  return time_launches(steps, locate, std::clamp(static_cast<int>(enough_microseconds / roughly), 2, 16), 3);
+  // A long model is held back by the GPU's power limit, so only a long average shows its real speed.
+  if (roughly > long_microseconds)
+    return time_launches(steps, locate, std::max(2, static_cast<int>(60'000 / roughly)), 1);
+  return time_launches(steps, locate, std::clamp(static_cast<int>(1500 / roughly), 2, 16), 3);
 }
 
 double Stopwatch::time_repeated(std::span<const Step> steps, const Locator& locate, int repeats,

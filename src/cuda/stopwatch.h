@@ -8,6 +8,9 @@ namespace tfkiln::cuda {
 
 class Stopwatch {
  public:
+  /// Above this a model is slow to time.
+  static constexpr double long_microseconds = 2000;
+
   Stopwatch(const Device& device, Target target);
 
   /// Times a part of a model: many times over in one graph, so that its launches overlap as they would there.

@@ -200,34 +200,39 @@ class Tuner {
 
   /// Tries each close runner-up in the whole graph, and keeps those that make it faster.
   Choices settle(TestBench& bench, Choices choices) const {
-    constexpr double longest_microseconds = 2000, close = 1.4;
+    constexpr double longest_microseconds = 30'000;
     constexpr std::size_t most_steps = 400, most_options = 6;
+    const std::vector<Pick> first = picks(choices);
     double roughly = 0;
-    for (const Pick& pick : picks(choices)) {
+    for (const Pick& pick : first) {
       const int contest = contest_of_[pick.task - tasks_.data()];
       roughly += contest < 0 ? 1 : contests_[contest].best();
     }
-    if (roughly > longest_microseconds || picks(choices).size() > most_steps || picks(choices).size() == 1)
-      return choices;
-    double best = bench.microseconds(picks(choices), roughly);
-    log("whole", best, tasks_.front(), "as timed alone");
+    if (roughly > longest_microseconds || first.size() > most_steps || first.size() == 1) return choices;
+    const bool is_long = roughly > Stopwatch::long_microseconds;
+    const auto time = [&](const Choices& tried) { return bench.microseconds(picks(tried), roughly); };
+    time(choices);  // Brings the GPU's clock to where it will stay.
+    double best = time(choices);
     for (std::size_t i = 0; i < contests_.size(); ++i) {
-      const auto options = ranking(contests_[i]);
-      for (std::size_t rank = 1;
-           rank < std::min(options.size(), most_options) && options[rank].first < close * options[0].first;
+      if (progress_) progress_("timing the model", i, contests_.size());
+      const Contest& contest = contests_[i];
+      if (is_long && contest.best() * static_cast<double>(contest.tasks.size()) < 0.08 * roughly) continue;
+      const auto options = ranking(contest);
+      const double close = (is_long ? 1.1 : 1.4) * options[0].first;
+      for (std::size_t rank = 1; rank < std::min(options.size(), most_options) && options[rank].first < close;
            ++rank) {
         Choices trial = choices;
         trial[i] = options[rank].second;
-        const std::vector<Pick> tried = picks(trial);
-        if (tried == picks(choices)) continue;
-        const double time = bench.microseconds(tried, roughly);
-        const Task& task = task_of(contests_[i]);
-        log("whole", time, task, trial[i] == declined ? "apart" : task.candidates[trial[i]].name);
+        if (picks(trial) == picks(choices)) continue;
+        const double tried = time(trial);
+        if (is_long) best = time(choices);  // The clock drifts with the heat.
+        log("whole", tried, task_of(contest),
+            trial[i] == declined ? "apart" : task_of(contest).candidates[trial[i]].name);
         // A gain within the noise would only move the bar.
-        if (time < best - std::max(0.1, 5e-4 * best)) best = time, choices = trial;
+        if (tried < best - std::max(0.1, (is_long ? 2e-3 : 5e-4) * best)) best = tried, choices = trial;
       }
-      if (progress_) progress_("timing the model", i + 1, contests_.size());
     }
+    if (progress_) progress_("timing the model", contests_.size(), contests_.size());
     return choices;
   }
 

@@ -59,16 +59,11 @@ class Heap {
   std::set<std::pair<std::size_t, std::size_t>> by_size_;
 };
 
-}  // namespace
-
-Arena plan_arena(std::span<const Lifetime> lifetimes, std::size_t alignment) {
+/// Allocates and releases in the order of the steps, which scales to any number of blocks.
+Arena in_step_order(std::span<const Lifetime> lifetimes) {
   std::vector<std::size_t> order(lifetimes.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](std::size_t block) { return lifetimes[block].first; });
-  const auto padded = [&](std::size_t block) {
-    return (lifetimes[block].bytes + alignment - 1) / alignment * alignment;
-  };
-
   Arena arena{std::vector<std::size_t>(lifetimes.size())};
   Heap heap;
   std::multimap<int, std::size_t> live_until;
@@ -76,13 +71,47 @@ Arena plan_arena(std::span<const Lifetime> lifetimes, std::size_t alignment) {
     if (lifetimes[block].bytes == 0) continue;
     while (!live_until.empty() && live_until.begin()->first < lifetimes[block].first) {
       const std::size_t ended = live_until.extract(live_until.begin()).mapped();
-      heap.release(arena.offsets[ended], padded(ended));
+      heap.release(arena.offsets[ended], lifetimes[ended].bytes);
     }
-    arena.offsets[block] = heap.allocate(padded(block));
+    arena.offsets[block] = heap.allocate(lifetimes[block].bytes);
     live_until.emplace(lifetimes[block].last, block);
   }
   arena.bytes = heap.size();
   return arena;
+}
+
+/// Puts each block, largest first, at the lowest offset that is free for its lifetime. That leaves smaller
+/// gaps, in quadratic time.
+Arena largest_first(std::span<const Lifetime> lifetimes) {
+  std::vector<std::size_t> order(lifetimes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](std::size_t block) { return lifetimes[block].bytes; });
+  Arena arena{std::vector<std::size_t>(lifetimes.size())};
+  std::multimap<std::size_t, Lifetime> placed;
+  for (const std::size_t block : order) {
+    const Lifetime& life = lifetimes[block];
+    if (life.bytes == 0) break;
+    std::size_t& offset = arena.offsets[block];
+    for (const auto& [start, other] : placed) {
+      if (start >= offset + life.bytes) break;
+      if (other.first <= life.last && life.first <= other.last)
+        offset = std::max(offset, start + other.bytes);
+    }
+    placed.emplace(offset, life);
+    arena.bytes = std::max(arena.bytes, offset + life.bytes);
+  }
+  return arena;
+}
+
+}  // namespace
+
+Arena plan_arena(std::span<const Lifetime> lifetimes, std::size_t alignment) {
+  constexpr std::size_t few_blocks = 2000;
+  std::vector<Lifetime> padded(lifetimes.begin(), lifetimes.end());
+  for (Lifetime& life : padded) life.bytes = (life.bytes + alignment - 1) / alignment * alignment;
+  Arena arena = in_step_order(padded);
+  if (padded.size() > few_blocks) return arena;
+  return std::ranges::min(arena, largest_first(padded), {}, &Arena::bytes);
 }
 
 }  // namespace tfkiln::plan

@@ -27,7 +27,7 @@ void Machine::wait() {
 }
 
 Array Machine::allocate(const ir::Type& type, bool on_device) {
-  if (!on_device || type.dtype == DType::string) return {Tensor(type.dtype, type.shape)};
+  if (!on_device || type.dtype == DType::string) return {memory_->allocate(type)};
   return {Tensor(type.dtype, type.shape, backend_->allocate(byte_size(type), stream())), true};
 }
 

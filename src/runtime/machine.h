@@ -10,6 +10,7 @@
 
 #include "lower/step.h"
 #include "plan/backend.h"
+#include "runtime/spare_memory.h"
 #include "tf/graph.h"
 
 namespace tfkiln::runtime {
@@ -31,7 +32,8 @@ struct Request {
 /// needs them elsewhere.
 class Machine {
  public:
-  Machine(plan::Backend& backend, const Request& request) : backend_(&backend), request_(request) {}
+  Machine(plan::Backend& backend, SpareMemory& memory, const Request& request)
+      : backend_(&backend), memory_(&memory), request_(request) {}
 
   /// `executable` is the step's graph, compiled; null if the step has none.
   lower::Outcome perform(const lower::Step& step, const plan::Executable* executable);
@@ -60,6 +62,7 @@ class Machine {
   void finish(const lower::Finish& finish);
 
   plan::Backend* backend_;
+  SpareMemory* memory_;
   Request request_;
   std::unordered_map<lower::SlotId, Buffer> slots_;
   std::map<std::string, Array> variables_;

@@ -16,7 +16,8 @@ void run_once(lower::Model& model, const lower::Walk& walk, std::span<const Arra
     Machine* machine;
     const Compile* compile;
   };
-  Machine machine(backend, {.inputs = inputs});
+  SpareMemory memory;
+  Machine machine(backend, memory, {.inputs = inputs});
   Immediate executor(machine, compile);
   lower::walk(model, walk, executor);
   for (const auto& [name, value] : machine.variables()) model.initial_values[name] = machine.to_host(value);

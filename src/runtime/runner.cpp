@@ -90,7 +90,7 @@ class Runner::Impl {
     request.fetches = graph_->fetches;
     request.is_rehearsal = purpose != Purpose::serve;
     if (!writes_state_) {
-      Machine machine(*backend_, request);
+      Machine machine(*backend_, spare_memory_, request);
       return follow(request.inputs, purpose == Purpose::compile ? nullptr : &machine);
     }
     const std::scoped_lock lock(state_mutex_);
@@ -98,7 +98,7 @@ class Runner::Impl {
     std::vector<Array> inputs(request.inputs.begin(), request.inputs.end());
     for (const auto& [name, value] : state_) inputs.push_back(value);
     request.inputs = inputs;
-    Machine machine(*backend_, request);
+    Machine machine(*backend_, spare_memory_, request);
     follow(inputs, purpose == Purpose::compile ? nullptr : &machine);
     machine.wait();
     if (purpose != Purpose::serve) return;
@@ -181,6 +181,7 @@ class Runner::Impl {
 
   std::shared_ptr<const tf::FrozenGraph> graph_;
   std::shared_ptr<plan::Backend> backend_;
+  SpareMemory spare_memory_;
   lower::Model model_;
   bool writes_state_;
   Plans plans_;

@@ -234,6 +234,7 @@ const std::vector<KernelCase>& kernel_cases() {
       {"attention_long", "attention", attention_case(19, 531, 24, 40, {1, 3, 19, 531})},
       {"norm_first", "norm", [] { return transformer_layer(150, 256, true); }},
       {"norm_last", "norm", [] { return transformer_layer(2100, 192, false); }, 4},
+      {"norm_many_rows", "norm", [] { return transformer_layer(8200, 128, false); }, 4},
       {"norm_last_split", "norm", [] { return transformer_layer(70, 768, false); }},
       {"bottlenecks", "two inputs", [] { return bottlenecks({2, 21, 18, 64}, 64, 2); }, 3},
   };

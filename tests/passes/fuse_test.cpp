@@ -116,6 +116,12 @@ TEST(Fuse, BoundsTheSizeOfAGroup) {
   }
 }
 
+TEST(Arena, WastesNothingOnBottleneckBlocks) {
+  const std::vector<plan::Lifetime> blocks{{1, 0, 3}, {1, 1, 2}, {1, 2, 3}, {4, 3, 6},
+                                           {1, 4, 5}, {1, 5, 6}, {4, 6, 7}};
+  EXPECT_EQ(plan::plan_arena(blocks, 1).bytes, 9U);
+}
+
 TEST(Arena, SharesMemoryOnlyBetweenDisjointLifetimes) {
   std::mt19937 random(1);
   std::vector<plan::Lifetime> blocks;

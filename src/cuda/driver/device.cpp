@@ -74,7 +74,7 @@ Target Device::target(Precision precision) const {
 }
 
 template <class Raw, class Release>
-Handle<Raw> Device::own(Raw raw, Release release) const {
+Handle<Raw> Device::own(Raw raw, const Release& release) const {
   // Errors are dropped: at exit the driver may be gone already.
   return {raw, [context = context_, release](Raw owned) {
             if (driver().cuCtxPushCurrent(context) != CUDA_SUCCESS) return;

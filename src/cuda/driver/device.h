@@ -49,7 +49,7 @@ class Device {
  private:
   int attribute(CUdevice_attribute which) const;
   template <class Raw, class Release>
-  Handle<Raw> own(Raw raw, Release release) const;
+  Handle<Raw> own(Raw raw, const Release& release) const;
 
   int ordinal_;
   CUdevice device_ = 0;

@@ -46,8 +46,9 @@ struct PipelinedTiling {
   std::int64_t shared_bytes() const {
     return stages * stage_bytes() + inbox_bytes() + 4 * staged_vectors * tile_n * warpgroups + 512;
   }
+  /// With one turn, what matters most is the start; with many, the traffic.
   auto kind() const {
-    return std::tuple(tile_m(), tile_n, alternating, splits, sharing > 1, turns == 1 && modest);
+    return std::tuple(tile_m(), tile_n, alternating, splits, sharing > 1, turns == 1 ? modest : shares_input);
   }
   std::string name() const;
 };

@@ -18,7 +18,8 @@ namespace {
 
 using passes::Group;
 
-constexpr std::size_t pipelined_count = 8;
+/// The longer a product runs, the more another candidate can save.
+std::size_t pipelined_count(const Product& product) { return product.flops() > 1.5e10 ? 12 : 8; }
 
 void append(Candidates& candidates, Candidates more) {
   std::ranges::move(more, std::back_inserter(candidates));
@@ -28,8 +29,8 @@ Candidates product_candidates(const Layout& layout, const Product& product) {
   if (product.is_depthwise()) return window_candidates(layout, *product.group);
   // Small products are bound by latency, which is the direct kernel's strength, and large ones by throughput.
   const bool is_small = product.flops() < 4e7 || product.m <= 32, is_large = product.flops() > 4e8;
-  const Candidates pipelined =
-      pipelined_candidates(layout, {{product}, product.group->program}, is_small ? 1 : pipelined_count);
+  const Candidates pipelined = pipelined_candidates(layout, {{product}, product.group->program},
+                                                    is_small ? 1 : pipelined_count(product));
   const bool is_thin = std::min(product.n, product.k) <= 48;
   Candidates candidates = direct_candidates(layout, product,
                                             pipelined.empty() || is_small ? 5
@@ -187,14 +188,15 @@ class TaskMaker {
   void add_norm_neighbour(const Product& product) {
     if (layout_.norm_read_by(*product.group) == nullptr && layout_.norm_written_by(*product.group) == nullptr)
       return;
-    add({product.group}, pipelined_candidates(layout_, {{product}, product.group->program}, pipelined_count),
-        false);
+    add({product.group},
+        pipelined_candidates(layout_, {{product}, product.group->program}, pipelined_count(product)), false);
   }
 
   void add_shortcut(const Product& product) {
     const auto sum = ProductSum::with_shortcut(layout_, product);
     if (!sum) return;
-    add({sum->terms[1].group, product.group}, pipelined_candidates(layout_, *sum, pipelined_count), false);
+    add({sum->terms[1].group, product.group}, pipelined_candidates(layout_, *sum, pipelined_count(product)),
+        false);
   }
 
   void add_stem(const Product& conv) {
