@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/pages.h"
+
 namespace tfkiln::runtime {
 
 Tensor SpareMemory::allocate(const ir::Type& type) {
@@ -18,7 +20,10 @@ Tensor SpareMemory::allocate(const ir::Type& type) {
       shelf_->blocks.erase(found);
     }
   }
-  if (block.size() == 0) block = Tensor(type.dtype, type.shape);
+  if (block.size() == 0) {
+    block = Tensor(type.dtype, type.shape);
+    prefer_huge_pages(block.data(), bytes);
+  }
   const auto put_back = [block, weak_shelf = std::weak_ptr(shelf_)](void*) {
     const auto shelf = weak_shelf.lock();
     if (!shelf) return;

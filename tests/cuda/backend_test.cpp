@@ -125,6 +125,22 @@ TEST_F(Backend, ReportsAnEnqueuedFaultToItsOwnStream) {
   backend->synchronize(failing.get());
 }
 
+TEST_F(Backend, BuildsAndDestroysFromManyThreads) {
+  ir::Builder builder;
+  const ir::Value table = builder.input({DType::float32, {8, 16}});
+  const ir::Graph graph =
+      builder.finish(std::array{ir::gather(table, 0, builder.input({DType::int64, {2}}), "bad index")});
+  const std::vector<Tensor> inputs = random_inputs(graph), expected = ir::evaluate(graph, inputs);
+  std::array<std::jthread, 16> builders;
+  for (std::jthread& thread : builders) {
+    thread = std::jthread([&] {
+      for (int turn = 0; turn < 30; ++turn) {
+        EXPECT_TRUE(are_close(run(*cuda::make_backend(0, {})->compile(graph), graph, inputs), expected));
+      }
+    });
+  }
+}
+
 TEST_F(Backend, BuildsFromRecordsWithoutCompilingOrTiming) {
   const ir::Graph graph = named_case("dense_deep");
   const std::vector<Tensor> inputs = random_inputs(graph);

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstdlib>
+#include <mutex>
 
 #include "base/text.h"
 
@@ -11,6 +12,22 @@ namespace tfkiln::cuda {
 namespace {
 
 constexpr int oldest_capability = 75;
+
+/// Held while a graph is captured and while any of the driver's objects is made or destroyed. Several of
+/// those calls synchronise the whole context, which must not meet a capture on another thread. A run takes it
+/// only to make a context.
+std::scoped_lock<std::recursive_mutex> lock_lifetimes() {
+  static auto& mutex = *new std::recursive_mutex;  // Outlives the engines that are destroyed at exit.
+  return std::scoped_lock(mutex);
+}
+
+/// Errors are dropped: at exit the driver may be gone already.
+template <class Release>
+void release_in(CUcontext context, const Release& release) {
+  if (driver().cuCtxPushCurrent(context) != CUDA_SUCCESS) return;
+  release();
+  driver().cuCtxPopCurrent(nullptr);
+}
 
 CUdeviceptr as_address(const void* pointer) { return std::bit_cast<CUdeviceptr>(pointer); }
 
@@ -75,15 +92,14 @@ Target Device::target(Precision precision) const {
 
 template <class Raw, class Release>
 Handle<Raw> Device::own(Raw raw, const Release& release) const {
-  // Errors are dropped: at exit the driver may be gone already.
   return {raw, [context = context_, release](Raw owned) {
-            if (driver().cuCtxPushCurrent(context) != CUDA_SUCCESS) return;
-            release(owned);
-            driver().cuCtxPopCurrent(nullptr);
+            const auto lock = lock_lifetimes();
+            release_in(context, [&] { release(owned); });
           }};
 }
 
 Memory Device::allocate(std::size_t bytes) const {
+  const auto lock = lock_lifetimes();
   CUdeviceptr address = 0;
   const CUresult result = driver().cuMemAlloc(&address, std::max<std::size_t>(bytes, 1));
   if (result == CUDA_ERROR_OUT_OF_MEMORY)
@@ -93,12 +109,14 @@ Memory Device::allocate(std::size_t bytes) const {
 }
 
 Memory Device::allocate_mapped(std::size_t bytes) const {
+  const auto lock = lock_lifetimes();
   void* memory = nullptr;
   check(driver().cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP));
   return own(memory, driver().cuMemFreeHost);
 }
 
 Handle<CUmemoryPool> Device::make_pool() const {
+  const auto lock = lock_lifetimes();
   const CUmemPoolProps properties{.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
                                   .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device_}};
   CUmemoryPool pool = nullptr;
@@ -113,23 +131,27 @@ Handle<CUmemoryPool> Device::make_pool() const {
 Memory Device::allocate(const Handle<CUmemoryPool>& pool, std::size_t bytes, CUstream stream) const {
   CUdeviceptr address = 0;
   check(driver().cuMemAllocFromPoolAsync(&address, std::max<std::size_t>(bytes, 1), pool.get(), stream));
-  return own(std::bit_cast<void*>(address),
-             [pool, stream](void* memory) { driver().cuMemFreeAsync(as_address(memory), stream); });
+  return {std::bit_cast<void*>(address), [context = context_, pool, stream](void* memory) {
+            release_in(context, [&] { driver().cuMemFreeAsync(as_address(memory), stream); });
+          }};
 }
 
 Handle<CUstream> Device::make_stream() const {
+  const auto lock = lock_lifetimes();
   CUstream stream = nullptr;
   check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
   return own(stream, driver().cuStreamDestroy);
 }
 
 Handle<CUevent> Device::make_event(bool timed) const {
+  const auto lock = lock_lifetimes();
   CUevent event = nullptr;
   check(driver().cuEventCreate(&event, timed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING));
   return own(event, driver().cuEventDestroy);
 }
 
 Handle<CUfunction> Device::load(const std::string& image, int shared_bytes, bool brief) const {
+  const auto lock = lock_lifetimes();
   CUmodule module = nullptr;
   check(driver().cuModuleLoadData(&module, image.c_str()));
   const auto owner = own(module, driver().cuModuleUnload);
@@ -144,6 +166,7 @@ Handle<CUfunction> Device::load(const std::string& image, int shared_bytes, bool
 }
 
 Device::Graph Device::capture(CUstream stream, const std::function<void()>& enqueue) const {
+  const auto lock = lock_lifetimes();
   CUgraph nodes = nullptr;
   check(driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
   try {
