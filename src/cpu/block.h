@@ -2,14 +2,13 @@
 
 #include <cstdint>
 
+#include "base/arithmetic.h"
+
 // Kernels see their domain as a matrix, and work on one cache-sized block of it at a time.
 
 namespace tfkiln::cpu {
 
 using Index = std::int64_t;
-
-constexpr Index ceil_div(Index count, Index divisor) { return (count + divisor - 1) / divisor; }
-constexpr Index round_up(Index count, Index multiple) { return ceil_div(count, multiple) * multiple; }
 
 /// The size of the pieces when `count` is cut as evenly as multiples of `grain` allow into the fewest pieces
 /// of about `limit` at most.

@@ -10,14 +10,12 @@
 #include <string>
 #include <vector>
 
+#include "base/arithmetic.h"
 #include "ir/graph.h"
 
 // Work for the GPU, described without one: memory is named rather than addressed, and kernels are source.
 
 namespace tfkiln::cuda {
-
-constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
-constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * b; }
 
 /// Every buffer, weight and piece of scratch starts at a multiple of this.
 constexpr std::int64_t memory_alignment = 256;

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/arithmetic.h"
 #include "base/dtype.h"
 #include "lower/families.h"
 #include "lower/op.h"
@@ -46,7 +47,6 @@ Axes axis_range(std::int64_t first, std::int64_t end);
 /// The extents of the axes from `first` up to `end`, or to the last.
 Shape extents(Value x, int first, int end = -1);
 Shape joined(std::initializer_list<Shape> shapes);
-constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 // Moving elements.
 
