@@ -7,14 +7,19 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
+#include <filesystem>
 #include <system_error>
 
 #include "base/pages.h"
 #include "base/text.h"
+#include "tfkiln/cancel.h"
 
 namespace tfkiln {
 namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view lfs_pointer = "version https://git-lfs";
 
 /// Returns a system call's result, or throws its error.
 template <class Result>
@@ -48,6 +53,7 @@ std::uint64_t regular_size(const Descriptor& file, const std::string& path) {
 }
 
 Tensor read_at(const Descriptor& file, std::uint64_t offset, std::size_t count, const std::string& path) {
+  constexpr std::size_t most_at_once = std::size_t{1} << 26;
   std::shared_ptr<std::byte> memory;
   try {
     memory = allocate_pages(count);
@@ -56,21 +62,32 @@ Tensor read_at(const Descriptor& file, std::uint64_t offset, std::size_t count, 
   }
   std::size_t done = 0;
   while (done < count) {
-    const ssize_t more =
-        TEMP_FAILURE_RETRY(::pread(file.get(), memory.get() + done, count - done, offset + done));
+    check_cancelled();
+    const std::size_t wanted = std::min(count - done, most_at_once);
+    const ssize_t more = TEMP_FAILURE_RETRY(::pread(file.get(), memory.get() + done, wanted, offset + done));
     if (checked(more, "read", path) == 0) break;
     done += more;
   }
   return {DType::uint8, {static_cast<std::int64_t>(done)}, std::move(memory)};
 }
 
-Tensor read_to_end(const Descriptor& file, const std::string& path) {
+Tensor read_to_end(const Descriptor& file, const std::string& path) try {
   std::string contents;
   std::string chunk(std::size_t{1} << 16, '\0');
   while (const ssize_t count = TEMP_FAILURE_RETRY(::read(file.get(), chunk.data(), chunk.size()))) {
+    check_cancelled();
+    if (contents.size() + chunk.size() > contents.capacity()) check_fits_in_memory(4 * contents.capacity());
     contents.append(chunk, 0, checked(count, "read", path));
   }
   return Tensor::copy_of(DType::uint8, {std::ssize(contents)}, contents.data());
+} catch (const std::bad_alloc&) {
+  fail<FileError>("cannot read {}: it does not fit in memory", path);
+}
+
+void refuse_pointer(std::string_view start, const std::string& path) {
+  if (start.starts_with(lfs_pointer)) {
+    fail<FileError>("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", path);
+  }
 }
 
 void write_all(const Descriptor& file, std::span<const std::string_view> pieces, const std::string& path) {
@@ -82,11 +99,68 @@ void write_all(const Descriptor& file, std::span<const std::string_view> pieces,
   }
 }
 
-/// Where a path leads once links are followed; the path itself if nothing is there.
-std::string resolve(const std::string& path) {
-  const std::unique_ptr<char, void (*)(void*)> real(::realpath(path.c_str(), nullptr), std::free);
-  return real ? real.get() : path;
+/// Where a path leads once links are followed, whether or not anything is there.
+fs::path resolve(fs::path path) {
+  constexpr int most_links = 40;
+  std::error_code absent;
+  for (int i = 0; i < most_links && fs::is_symlink(path, absent); ++i) {
+    path = path.parent_path() / fs::read_symlink(path, absent);
+  }
+  return path;
 }
+
+/// A file that is to replace another. Where the file system allows, it has no name until it is complete, so
+/// that a kill leaves nothing behind.
+class Draft {
+ public:
+  Draft(const std::string& path, mode_t mode)
+      : path_(path),
+        target_(resolve(path)),
+        folder_(target_.has_parent_path() ? target_.parent_path() : "."),
+        name_(folder_ / random_name()),
+        file_(create(mode)) {}
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() {
+    if (has_name_) ::unlink(name_.c_str());
+  }
+
+  const Descriptor& file() const { return file_; }
+
+  void commit() {
+    checked(::fsync(file_.get()), "write", path_);
+    if (!has_name_) {
+      const std::string self = text("{}/{}", descriptors, file_.get());
+      checked(::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name_.c_str(), AT_SYMLINK_FOLLOW), "write", path_);
+      has_name_ = true;
+    }
+    checked(::rename(name_.c_str(), target_.c_str()), "write", path_);
+    has_name_ = false;
+  }
+
+ private:
+  static constexpr const char* descriptors = "/proc/self/fd";
+
+  std::string random_name() const {
+    std::uint64_t number = 0;
+    checked(::getrandom(&number, sizeof(number), 0), "write", path_);
+    return text(".tfkiln-{:016x}.tmp", number);
+  }
+
+  int create(mode_t mode) {
+    constexpr int flags = O_WRONLY | O_CLOEXEC;
+    if (::access(descriptors, F_OK) == 0) {
+      if (const int number = ::open(folder_.c_str(), flags | O_TMPFILE, mode); number >= 0) return number;
+    }
+    has_name_ = true;
+    return checked(::open(name_.c_str(), flags | O_CREAT | O_EXCL, mode), "write", path_);
+  }
+
+  std::string path_;
+  fs::path target_, folder_, name_;
+  bool has_name_ = false;
+  Descriptor file_;
+};
 
 }  // namespace
 
@@ -94,6 +168,16 @@ Tensor read_file(const std::string& path) {
   const Descriptor file(open_to_read(path));
   const std::uint64_t size = regular_size(file, path);
   return size == 0 ? read_to_end(file, path) : read_at(file, 0, size, path);
+}
+
+Tensor read_data_file(const std::string& path) {
+  Tensor file = read_file(path);
+  refuse_pointer(bytes_of(file), path);
+  return file;
+}
+
+void check_data_file(const std::string& path) {
+  refuse_pointer(bytes_of(read_file_part(path, 0, lfs_pointer.size())), path);
 }
 
 Tensor read_file_part(const std::string& path, std::uint64_t offset, std::uint64_t count) {
@@ -113,21 +197,11 @@ void write_file(const std::string& path, std::span<const std::string_view> piece
     write_all(Descriptor(checked(::open(path.c_str(), O_WRONLY | O_CLOEXEC), "write", path)), pieces, path);
     return;
   }
-  std::uint32_t suffix = 0;
-  checked(::getrandom(&suffix, sizeof(suffix), 0), "write", path);
-  const std::string target = resolve(path);
-  const std::string draft = text("{}.{:08x}.tmp", target, suffix);
-  const int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
-  const Descriptor file(checked(::open(draft.c_str(), flags, exists ? 0600 : 0666), "write", path));
-  try {
-    write_all(file, pieces, path);
-    if (exists) checked(::fchmod(file.get(), previous.st_mode & ACCESSPERMS), "write", path);
-    checked(::fsync(file.get()), "write", path);
-    checked(::rename(draft.c_str(), target.c_str()), "write", path);
-  } catch (...) {
-    ::unlink(draft.c_str());
-    throw;
-  }
+  Draft draft(path, exists ? 0600 : 0666);
+  write_all(draft.file(), pieces, path);
+  if (exists) checked(::fchmod(draft.file().get(), previous.st_mode & ACCESSPERMS), "write", path);
+  check_cancelled();
+  draft.commit();
 }
 
 }  // namespace tfkiln

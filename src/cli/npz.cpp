@@ -105,13 +105,12 @@ std::string encode_npz(const Tensors& arrays) {
 }  // namespace
 
 Tensors read_arrays(const std::string& path) {
-  const Tensor file = read_file(path);
+  const Tensor file = read_data_file(path);
   const std::string_view bytes = bytes_of(file);
   try {
     if (is_npy(bytes)) return {{"", decode_npy(bytes)}};
     if (bytes.starts_with("PK")) return decode_npz(bytes);
     if (bytes.empty()) fail("it is empty");
-    if (bytes.starts_with("version https://git-lfs")) fail("it is a Git LFS pointer; run `git lfs pull`");
     fail("it is neither .npz nor .npy; make one with numpy.savez");
   } catch (const Error& error) {
     fail<FileError>("cannot read {}: {}", path, error.what());

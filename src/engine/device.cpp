@@ -9,6 +9,7 @@
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 #include "engine/reference.h"
+#include "tfkiln/cancel.h"
 #include "tfkiln/engine.h"
 
 namespace tfkiln {
@@ -42,6 +43,11 @@ Precision parse_precision(std::string_view name) {
 
 std::unique_ptr<plan::Backend> engine::open_device(std::string_view device, plan::BackendOptions options) {
   if (options.threads < 0) fail<InputError>("threads must be 0 or more, not {}", options.threads);
+  // Wherever a device reports progress, it can also stop.
+  options.progress = [report = std::move(options.progress)](auto... state) {
+    check_cancelled();
+    if (report) report(state...);
+  };
   if (device == "cpu") return cpu::make_backend(std::move(options));
   if (device == "reference") return make_reference_backend();
   if (const auto ordinal = cuda_ordinal(device)) return cuda::make_backend(*ordinal, std::move(options));

@@ -152,7 +152,7 @@ void write_engine_file(const std::string& path, const EngineFile& file) {
 }
 
 EngineFile read_engine_file(const std::string& path) {
-  const Tensor bytes = read_file(path);
+  const Tensor bytes = read_data_file(path);
   if (!bytes_of(bytes).starts_with(magic)) {
     fail<FileError>("{} is not a tfkiln engine file; `tfkiln build` makes one from a model", path);
   }

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "ir/evaluate_kinds.h"
 #include "ir/text.h"
+#include "tfkiln/cancel.h"
 
 namespace tfkiln::ir {
 namespace reference {
@@ -22,6 +23,7 @@ Tensor compute(const Reshape& /*kind*/, Operands operands, const Type& type) {
 }  // namespace reference
 
 Tensor evaluate(const Node& node, std::span<const Tensor> operands) {
+  check_cancelled();
   if (node.type.size() == 0) return {node.type.dtype, node.type.shape};
   return std::visit([&](const auto& kind) { return reference::compute(kind, operands, node.type); },
                     node.operation);

@@ -14,6 +14,8 @@ namespace {
 constexpr std::int64_t max_unrolled_nodes = 1 << 15;
 /// A survey gives up on a loop after this many passes.
 constexpr std::int64_t max_surveyed_passes = 1 << 12;
+/// A walk that has visited this many nodes is long.
+constexpr std::int64_t max_brief_visits = 1 << 19;
 
 /// Sets a variable for the length of a scope.
 template <class T>
@@ -63,7 +65,8 @@ bool is_true(const Tensor& condition) {
 class Walker::Loop {
  public:
   explicit Loop(const Walker& walker)
-      : tracer_(walker.tracer_),
+      : walker_(&walker),
+        tracer_(walker.tracer_),
         is_survey_(walker.verdicts_ != nullptr),
         first_node_(tracer_->node_count()),
         start_(tracer_->loop_start, first_node_) {}
@@ -71,6 +74,7 @@ class Walker::Loop {
   /// Replaces the variables by their next values.
   void advance(std::span<Item> variables, std::span<Item> next) {
     if (is_survey_ && passes_ == max_surveyed_passes) fail<InputError>("the loop is too long to survey");
+    if (walker_->visits_ > max_brief_visits) tracer_->executor().on_long_loop();
     const std::int64_t steps = std::exchange(steps_, tracer_->step_count());
     is_rolled_ |=
         (passes_++ > 0 && steps_ > steps) || tracer_->node_count() - first_node_ > max_unrolled_nodes;
@@ -85,6 +89,7 @@ class Walker::Loop {
   }
 
  private:
+  const Walker* walker_;
   Tracer* tracer_;
   bool is_survey_;
   std::int64_t first_node_;

@@ -85,6 +85,9 @@ class Executor {
 
   /// `graph` is the step's, and is not yet simplified.
   virtual Outcome perform(Step step, ir::Graph graph) = 0;
+  /// Called between the passes of a loop once the walk has grown long. Only a run may go on for ever, so any
+  /// other executor throws.
+  virtual void on_long_loop() {}
 };
 
 }  // namespace tfkiln::lower

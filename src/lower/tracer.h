@@ -65,6 +65,7 @@ class Tracer final : public Stage {
   std::string_view asset(std::string_view filename) override;
 
   const Model& model() const { return *model_; }
+  Executor& executor() const { return *executor_; }
   /// Names the IR nodes and host calls that are made from now on.
   void begin(const tf::Node& node);
 

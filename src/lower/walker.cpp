@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "lower/variables.h"
 #include "tf/rewrite.h"
+#include "tfkiln/cancel.h"
 
 namespace tfkiln::lower {
 namespace {
@@ -124,6 +125,8 @@ Items Walker::call(const tf::Function& function, Items arguments) {
     fail<ModelError>("functions nest more than {} deep", 2 * tf::max_nesting);
   Outputs outputs(function);
   for (int id = 0; id < std::ssize(function.nodes); ++id) {
+    check_cancelled();
+    ++visits_;
     const tf::Node& node = function.nodes[id];
     Items inputs = outputs.take(node.inputs);
     if (!is_alive(node, inputs, outputs)) continue;

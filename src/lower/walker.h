@@ -60,6 +60,7 @@ class Walker {
   std::vector<Verdict>* verdicts_;
   std::unordered_map<const tf::Node*, std::size_t> verdict_positions_;
   int depth_ = 0;
+  std::int64_t visits_ = 0;
 };
 
 /// TensorFlow's rule for a condition: a scalar is true unless it is zero or empty, and any other tensor is

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "tfkiln/cancel.h"
 
 namespace tfkiln::runtime {
 namespace {
@@ -150,6 +151,7 @@ void Machine::finish(const lower::Finish& finish) {
 }
 
 lower::Outcome Machine::perform(const lower::Step& step, const plan::Executable* executable) {
+  check_cancelled();
   if (!slots_.empty()) {
     for (const lower::SlotId slot : step.released) slots_.erase(slot);
   }

@@ -45,6 +45,9 @@ class Planner final : public lower::Executor {
   ~Planner() override;
 
   lower::Outcome perform(lower::Step step, ir::Graph graph) override;
+  void on_long_loop() override {
+    if (machine_ == nullptr) throw NeedsData{};
+  }
 
  private:
   PlanCache::NodePointer find_or_add(lower::Step step, const ir::Graph& graph);

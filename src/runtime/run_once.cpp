@@ -1,5 +1,6 @@
 #include "runtime/run_once.h"
 
+#include "base/text.h"
 #include "runtime/machine.h"
 
 namespace tfkiln::runtime {
@@ -12,6 +13,8 @@ void run_once(lower::Model& model, const lower::Walk& walk, std::span<const Arra
     lower::Outcome perform(lower::Step step, ir::Graph graph) override {
       return machine->perform(step, graph.outputs.empty() ? nullptr : (*compile)(graph).get());
     }
+
+    void on_long_loop() override { fail<ModelError>("the loop is too long to run while the model loads"); }
 
     Machine* machine;
     const Compile* compile;

@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <filesystem>
 #include <sstream>
 #include <utility>
 
 #include "base/file.h"
 #include "base/text.h"
 #include "tf/attribute_codec.h"
-#include "tf/model_file.h"
 #include "tf/sorted_table.h"
 
 namespace tfkiln::tf {
@@ -172,7 +172,7 @@ DType dtype_of(const proto::BundleEntry& entry, const std::string& name) {
 }  // namespace
 
 Checkpoint::Checkpoint(std::string prefix) : prefix_(std::move(prefix)) {
-  const Tensor index = read_model_file(prefix_ + ".index");
+  const Tensor index = read_data_file(prefix_ + ".index");
   try {
     entries_ = read_sorted_table(bytes_of(index));
   } catch (const FileError& error) {
@@ -202,7 +202,7 @@ std::string Checkpoint::checked_shard(int number) {
     if (std::error_code error; !std::filesystem::exists(path, error)) {
       fail<FileError>("the checkpoint's shard {} is missing; copy the model's whole folder", path);
     }
-    check_model_file(path);
+    check_data_file(path);
   }
   return path;
 }

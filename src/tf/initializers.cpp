@@ -7,7 +7,6 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "tf/checkpoint.h"
-#include "tf/model_file.h"
 #include "tf/rewrite.h"
 
 namespace tfkiln::tf {
@@ -76,7 +75,7 @@ std::string read_asset(const fs::path& folder, const std::string& name) {
   if (error || std::ranges::mismatch(root, path).in1 != root.end() || !fs::is_regular_file(path, error)) {
     fail<FileError>("the asset \"{}\" is not a file inside the model's folder, {}", name, folder.string());
   }
-  return std::string(bytes_of(read_model_file(path)));
+  return std::string(bytes_of(read_data_file(path)));
 }
 
 void add_assets(FrozenGraph& graph, const std::map<std::string, Tensor>& paths, const fs::path& folder) {

@@ -76,14 +76,6 @@ void refuse_other_formats(const fs::path& path, std::string_view bytes) {
   }
 }
 
-constexpr std::string_view lfs_pointer = "version https://git-lfs";
-
-void refuse_pointer(const fs::path& path, const Tensor& start) {
-  if (bytes_of(start).starts_with(lfs_pointer)) {
-    fail<FileError>("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", path.string());
-  }
-}
-
 struct FirstError : protobuf::io::ErrorCollector {
   void RecordError(int line, protobuf::io::ColumnNumber /*column*/, absl::string_view message) override {
     if (description.empty()) description = text("line {}: {}", line + 1, std::string(message));
@@ -132,21 +124,11 @@ bool has_graph(const protobuf::Message& message) {
 
 }  // namespace
 
-void check_model_file(const fs::path& path) {
-  refuse_pointer(path, read_file_part(path, 0, lfs_pointer.size()));
-}
-
-Tensor read_model_file(const fs::path& path) {
-  Tensor file = read_file(path);
-  refuse_pointer(path, file);
-  return file;
-}
-
 ModelFile::ModelFile(const std::string& path)
     : contents_(protobuf::Arena::Create<proto::SavedModel>(&arena_)) {
   std::error_code ignored;
   const fs::path file = fs::is_directory(path, ignored) ? find_saved_model(path) : fs::path(path);
-  const Tensor stored = read_model_file(file);
+  const Tensor stored = read_data_file(file);
   const std::string_view bytes = bytes_of(stored);
   refuse_other_formats(file, bytes);
 

@@ -5,7 +5,6 @@
 #include <string>
 
 #include "tf/proto/tensorflow.pb.h"
-#include "tfkiln/tensor.h"
 
 namespace tfkiln::tf {
 
@@ -25,10 +24,5 @@ class ModelFile {
   proto::SavedModel* contents_;
   std::optional<std::filesystem::path> folder_;
 };
-
-/// Throws a FileError if one of a model's files is unreadable, or Git LFS has left a pointer in its place.
-void check_model_file(const std::filesystem::path& path);
-/// Checks, and reads.
-Tensor read_model_file(const std::filesystem::path& path);
 
 }  // namespace tfkiln::tf
