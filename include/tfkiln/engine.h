@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tfkiln/calibration.h"
 #include "tfkiln/error.h"
 #include "tfkiln/precision.h"
 #include "tfkiln/run.h"
@@ -25,11 +26,6 @@ TFKILN_API std::string_view to_string(Precision precision);
 /// Throws an InputError that lists the choices.
 TFKILN_API Precision parse_precision(std::string_view name);
 
-/// Values by a signature's keys or a GraphDef's tensor names, with or without ":0". The empty key stands for
-/// a model's only input.
-template <class Value>
-using Named = std::map<std::string, Value, std::less<>>;
-using Tensors = Named<Tensor>;
 using Arrays = Named<Array>;
 
 /// The sizes that one axis of an input takes: `8`, or `{1, 64}` with both ends included.
@@ -79,6 +75,10 @@ struct BuildOptions {
   /// Given neither, whether to call Engine::prepare() now.
   bool plan_ahead = true;
   Progress progress;
+  /// For Precision::int8 and Precision::fp8.
+  CalibrationOptions calibration;
+  /// It runs at every precision but FP32, if there are `inputs` or calibration batches.
+  GuardOptions guard;
 };
 
 struct LoadOptions {
@@ -128,6 +128,12 @@ class TFKILN_API Engine {
   /// The CUDA ordinal; nothing on the CPU.
   std::optional<int> gpu() const;
   Precision precision() const;
+  /// Each layer's precision, for the latest planned inputs or else for the samples of the build.
+  PrecisionReport precision_report() const;
+  /// Runs `inputs` at the engine's precision and in FP32, and compares them after each layer.
+  std::vector<LayerError> layer_errors(const Tensors& inputs) const;
+  /// Writes an 8-bit engine's ranges, for CalibrationOptions::file.
+  void save_calibration(const std::string& path, CalibrationFormat format = CalibrationFormat::tfkiln) const;
   /// Empty for a GraphDef.
   const std::string& signature() const;
   const std::vector<TensorSpec>& inputs() const;

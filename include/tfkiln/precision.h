@@ -11,6 +11,12 @@ enum class Precision : std::uint8_t {
   tf32,  ///< FP32 storage; products round their operands to a 10-bit mantissa.
   bf16,  ///< BF16 storage for weights and for the activations around products.
   fp16,  ///< FP16 storage, likewise.
+  int8,  ///< Products of calibrated 8-bit integers; the rest as fp16.
+  fp8,   ///< Products of calibrated E4M3 floats; the rest as fp16.
 };
+
+constexpr bool is_eight_bit(Precision precision) {
+  return precision == Precision::int8 || precision == Precision::fp8;
+}
 
 }  // namespace tfkiln

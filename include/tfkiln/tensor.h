@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -30,6 +32,7 @@ enum class DType : std::uint8_t {
   complex64,
   complex128,
   string,  ///< Each element is a std::string of arbitrary bytes.
+  float8,  ///< E4M3. It occurs only inside engines.
 };
 
 using Shape = std::vector<std::int64_t>;
@@ -79,5 +82,11 @@ class TFKILN_API Tensor {
   std::int64_t size_ = 0;
   std::shared_ptr<void> data_;
 };
+
+/// Values by a signature's keys or a GraphDef's tensor names, with or without ":0". The empty key stands for
+/// a model's only input.
+template <class Value>
+using Named = std::map<std::string, Value, std::less<>>;
+using Tensors = Named<Tensor>;
 
 }  // namespace tfkiln

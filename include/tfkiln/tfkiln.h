@@ -6,6 +6,7 @@
 //   const tfkiln::Tensors outputs = engine.run({{"images", images}});
 
 // IWYU pragma: begin_exports
+#include "tfkiln/calibration.h"
 #include "tfkiln/cancel.h"
 #include "tfkiln/engine.h"
 #include "tfkiln/error.h"

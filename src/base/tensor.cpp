@@ -32,7 +32,8 @@ constexpr auto dtype_facts = std::to_array<DTypeFacts>({{"bool", 1},
                                                         {"float64", 8},
                                                         {"complex64", 8},
                                                         {"complex128", 16},
-                                                        {"string", sizeof(std::string)}});
+                                                        {"string", sizeof(std::string)},
+                                                        {"float8", 1}});
 
 // Small enough that a byte count never overflows.
 constexpr std::int64_t max_elements = std::int64_t{1} << 56;

@@ -165,7 +165,8 @@ const FoldedNorm* Layout::norm_written_by(const Group& group) const {
 }
 
 std::optional<DType> Layout::half_type(const Target& target, DType dtype) {
-  if (dtype == DType::float32 && target.precision == Precision::fp16) dtype = DType::float16;
+  if (dtype == DType::float32 && (target.precision == Precision::fp16 || is_eight_bit(target.precision)))
+    dtype = DType::float16;
   if (dtype == DType::float32 && target.precision == Precision::bf16) dtype = DType::bfloat16;
   if (dtype == DType::float16 || (dtype == DType::bfloat16 && target.capability >= 80)) return dtype;
   return std::nullopt;

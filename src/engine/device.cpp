@@ -15,7 +15,8 @@
 namespace tfkiln {
 namespace {
 
-constexpr auto precision_names = std::to_array<std::string_view>({"fp32", "tf32", "bf16", "fp16"});
+constexpr auto precision_names =
+    std::to_array<std::string_view>({"fp32", "tf32", "bf16", "fp16", "int8", "fp8"});
 
 std::optional<int> cuda_ordinal(std::string_view device) {
   constexpr std::string_view prefix = "cuda:";

@@ -86,6 +86,22 @@ void accumulate(T* sums, const T* vector, const T* matrix, std::int64_t k, std::
   }
 }
 
+/// The same sums in the same order, with a pass over them for every four rows.
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "default")))
+#endif
+void accumulate(double* sums, const double* vector, const double* matrix, std::int64_t k, std::int64_t n,
+                std::int64_t stride) {
+  for (; k >= 4; k -= 4, vector += 4, matrix += 4 * stride) {
+    const double a = vector[0], b = vector[1], c = vector[2], d = vector[3];
+    for (std::int64_t i = 0; i < n; ++i) {
+      sums[i] = sums[i] + a * matrix[i] + b * matrix[stride + i] + c * matrix[2 * stride + i] +
+                d * matrix[3 * stride + i];
+    }
+  }
+  accumulate<double>(sums, vector, matrix, k, n, stride);
+}
+
 /// Calls `visit(output pixel, input pixel, tap)` wherever a window's tap lies inside the input.
 void for_each_tap(const Window& window, const Shape& input, const Shape& output,
                   const std::function<void(std::int64_t, std::int64_t, std::int64_t)>& visit) {
@@ -213,8 +229,8 @@ Tensor compute(const Pool& pool, Operands operands, const Type& type) {
 Tensor compute(const Dot& /*kind*/, Operands operands, const Type& type) {
   // A block of b's rows stays in the cache while every row of a passes over it.
   constexpr std::int64_t block = 32;
-  const Tensor a = widen(operands[0]);
-  const Tensor b = widen(operands[1]);
+  const Tensor a = cast(operands[0], wide_dtype(type.dtype));
+  const Tensor b = cast(operands[1], a.dtype());
   const Tensor result = Tensor::zeros(a.dtype(), type.shape);
   const std::int64_t m = type.shape[type.rank() - 2];
   const std::int64_t k = a.shape().back();
@@ -241,8 +257,8 @@ Tensor compute(const Dot& /*kind*/, Operands operands, const Type& type) {
 }
 
 Tensor compute(const Conv& conv, Operands operands, const Type& type) {
-  const Tensor x = widen(operands[0]);
-  const Tensor filter = widen(operands[1]);
+  const Tensor x = cast(operands[0], wide_dtype(type.dtype));
+  const Tensor filter = cast(operands[1], x.dtype());
   const Tensor result = Tensor::zeros(x.dtype(), type.shape);
   const std::int64_t channels = x.shape().back();
   const std::int64_t features = type.shape.back();

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/dtype.h"
+#include "ir/eight_bit.h"
 #include "ir/evaluate.h"
 #include "ir/evaluate_kinds.h"
 #include "ir/scalar_math.h"
@@ -102,6 +103,8 @@ Kernel find_kernel(ScalarOp op, DType dtype) {
 
 Tensor cast(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == dtype) return tensor;
+  if (tensor.dtype() == DType::float8) return cast(widen_float8(tensor), dtype);
+  if (dtype == DType::float8) return quantize(cast(tensor, DType::float32), dtype);
   // Going through an exact wider type keeps the number of loops down.
   const DType source = tensor.dtype();
   if (source == DType::float32) return convert_tensor<float>(tensor, dtype);
@@ -125,6 +128,7 @@ Tensor reference::compute(const Iota& /*kind*/, Operands /*operands*/, const Typ
 
 Tensor reference::compute(const Map& map, Operands operands, const Type& type) {
   if (map.op == ScalarOp::cast) return cast(operands[0], type.dtype);
+  if (map.op == ScalarOp::quantize) return quantize(operands[0], type.dtype);
   if (map.op == ScalarOp::bitcast) return {type.dtype, type.shape, operands[0].storage()};
 
   const auto widened = [&](DType dtype) {

@@ -124,6 +124,10 @@ struct Pool {
 
 /// (a [batch..., m, k], b [batch..., k, n]) -> [batch..., m, n]. Ranks are equal; a batch extent of 1
 /// broadcasts.
+///
+/// A Dot of two matrices, or a Conv of one group, may instead give float32 from 8-bit operands: an int8 or
+/// uint8 input with int8 weights, or float8 for both. The result is the exact sum of up to 65,536 products,
+/// rounded once.
 struct Dot {};
 
 /// (x [batch, spatial..., channels], filter [window..., channels / groups, features])

@@ -144,8 +144,10 @@ Value arg_reduce(Value x, ScalarOp combine) { return make(ArgReduce{combine}, {x
 Value scan(Value x, ScalarOp combine) { return make(Scan{combine}, {x}); }
 Value top_k(Value x, std::int64_t k) { return make(TopK{}, {x}, {.shape = {x.extent(0), k}}); }
 Value pool(Value x, Pool pooling) { return make(std::move(pooling), {x}); }
-Value dot(Value a, Value b) { return make(Dot{}, {a, b}); }
-Value conv(Value x, Value filter, Conv convolution) { return make(std::move(convolution), {x, filter}); }
+Value dot(Value a, Value b) { return make(Dot{}, {a, b}, {a.dtype()}); }
+Value conv(Value x, Value filter, Conv convolution) {
+  return make(std::move(convolution), {x, filter}, {x.dtype()});
+}
 
 Value attention(Value q, Value k, Value v, Value bias, float scale) {
   return bias ? make(Attention{scale}, {q, k, v, bias}) : make(Attention{scale}, {q, k, v});

@@ -15,7 +15,8 @@ struct Facts {
 
 #define TFKILN_FACTS(name, arity, domain, expression) Facts{#name, arity, Domain::domain},
 constexpr std::array facts{TFKILN_SCALAR_OPS(TFKILN_FACTS) Facts{"select", 3, Domain::any},
-                           Facts{"cast", 1, Domain::any}, Facts{"bitcast", 1, Domain::any}};
+                           Facts{"cast", 1, Domain::any}, Facts{"bitcast", 1, Domain::any},
+                           Facts{"quantize", 1, Domain::any}};
 #undef TFKILN_FACTS
 
 }  // namespace

@@ -69,10 +69,13 @@ enum class ScalarOp : std::uint8_t {
 #define TFKILN_ENUMERATOR(name, arity, domain, expression) name,
   TFKILN_SCALAR_OPS(TFKILN_ENUMERATOR)
 #undef TFKILN_ENUMERATOR
-  // These three mix dtypes, so each executor spells them itself.
+  // These four mix dtypes, so each executor spells them itself.
   select,   ///< a ? b : c, with a bool `a`.
   cast,     ///< To the node's dtype. Float to integer cuts towards zero, saturates and sends NaN to zero.
   bitcast,  ///< To a dtype of the same size.
+  /// From float32 to the node's int8, uint8 or float8. It rounds to nearest even and saturates; NaN becomes
+  /// zero in the integers.
+  quantize,
 };
 
 std::string_view to_string(ScalarOp op);

@@ -30,11 +30,13 @@ std::string spell(Scalar value) {
   return text("{}", value);
 }
 
+bool has_fractions(DType dtype) { return is_float(dtype) || dtype == DType::float8; }
+
 std::string spell_elements(const Tensor& tensor) {
   if (tensor.size() > max_printed_elements) return "...";
   if (tensor.dtype() == DType::float64) return join(tensor.values<double>(), ",");
   if (tensor.dtype() == DType::uint64) return join(tensor.values<std::uint64_t>(), ",");
-  if (is_float(tensor.dtype())) return join(cast(tensor, DType::float32).values<float>(), ",");
+  if (has_fractions(tensor.dtype())) return join(cast(tensor, DType::float32).values<float>(), ",");
   return join(cast(tensor, DType::int64).values<std::int64_t>(), ",");
 }
 
@@ -64,7 +66,7 @@ Tensor pseudo_random(const Type& type, std::size_t seed) {
   const Tensor values(DType::float32, type.shape);
   for (float& value : values.values<float>()) {
     const auto draw = static_cast<float>(generator() % 2001);
-    value = is_float(type.dtype) ? draw / 1000 - 1 : draw / 251;
+    value = has_fractions(type.dtype) ? draw / 1000 - 1 : draw / 251;
   }
   return cast(values, type.dtype);
 }
@@ -134,7 +136,7 @@ class Parser {
     expect("\"");
   }
 
-  void read(ScalarOp& op) { op = named(word(), ScalarOp::bitcast); }
+  void read(ScalarOp& op) { op = named(word(), ScalarOp::quantize); }
 
   /// The enumerator, up to `last`, that prints as `name`.
   template <class Enum>
@@ -170,7 +172,7 @@ class Parser {
   Tensor read_constant(const Type& type) {
     expect("{");
     Tensor value = accept("...")                 ? pseudo_random(type, graph_.nodes.size())
-                   : is_float(type.dtype)        ? read_elements<double>(DType::float64, type)
+                   : has_fractions(type.dtype)   ? read_elements<double>(DType::float64, type)
                    : type.dtype == DType::uint64 ? read_elements<std::uint64_t>(DType::uint64, type)
                                                  : read_elements<std::int64_t>(DType::int64, type);
     expect("}");
@@ -179,7 +181,7 @@ class Parser {
 
   static Operation operation_named(std::string_view name) {
     const auto* const kind = std::ranges::find(kind_names, name);
-    if (kind == kind_names.end()) return Map{named(name, ScalarOp::bitcast)};
+    if (kind == kind_names.end()) return Map{named(name, ScalarOp::quantize)};
     return blank_operations(std::make_index_sequence<kind_names.size()>{}).at(kind - kind_names.begin());
   }
 
@@ -208,7 +210,7 @@ class Parser {
       node.operands = references();
       expect(")");
     }
-    node.type.dtype = named(word(), DType::float64);
+    node.type.dtype = named(word(), DType::float8);
     expect("[");
     read(node.type.shape);
     expect("]");

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/dtype.h"
+#include "ir/eight_bit.h"
 #include "ir/scalar_math.h"
 #include "ir/text.h"
 
@@ -16,6 +17,9 @@ constexpr std::int64_t max_window = std::numeric_limits<std::int32_t>::max();
 constexpr std::int64_t max_padding = std::int64_t{1} << 56;
 
 bool is_index(DType dtype) { return dtype == DType::int32 || dtype == DType::int64; }
+
+template <class Kind, class... Kinds>
+constexpr bool is_one_of = (std::is_same_v<Kind, Kinds> || ...);
 
 class Inference {
  public:
@@ -52,7 +56,10 @@ class Inference {
     if (map.op == ScalarOp::bitcast) {
       require(size_of(declared_.dtype) == size_of(result.dtype), "the dtypes differ in size");
     }
-    if (map.op == ScalarOp::cast || map.op == ScalarOp::bitcast) result.dtype = declared_.dtype;
+    if (map.op == ScalarOp::quantize) {
+      require(result.dtype == DType::float32 && is_eight_bit(declared_.dtype), "it takes float32 to 8 bits");
+    }
+    if (map.op >= ScalarOp::cast) result.dtype = declared_.dtype;
     if (domain(map.op) == Domain::compare) result.dtype = DType::boolean;
     return result;
   }
@@ -176,11 +183,10 @@ class Inference {
 
   Type operator()(const Dot& /*kind*/) const {
     take(2);
-    require_same_numbers();
     const int rank = at(0).rank();
     require(rank >= 2 && at(1).rank() == rank, "the ranks must be equal and at least 2");
     require(at(0).shape[rank - 1] == at(1).shape[rank - 2], "the inner extents differ");
-    Type result = at(0);
+    Type result{product_dtype(rank == 2), at(0).shape};
     result.shape.back() = at(1).shape.back();
     for (int axis = 0; axis < rank - 2; ++axis) merge(result.shape[axis], at(1).shape[axis]);
     return result;
@@ -188,7 +194,6 @@ class Inference {
 
   Type operator()(const Conv& conv) const {
     take(2);
-    require_same_numbers();
     Type result = slide(conv.window);
     const Shape& filter = at(1).shape;
     require(at(1).rank() == result.rank() &&
@@ -197,6 +202,7 @@ class Inference {
     require(conv.groups > 0 && result.shape.back() % conv.groups == 0 && filter.back() % conv.groups == 0 &&
                 result.shape.back() / conv.groups == filter[filter.size() - 2],
             "the filter does not match the input's channels");
+    result.dtype = product_dtype(conv.groups == 1);
     result.shape.back() = filter.back();
     return result;
   }
@@ -254,6 +260,18 @@ class Inference {
     }
   }
 
+  DType product_dtype(bool is_plain) const {
+    const DType input = at(0).dtype;
+    if (input != DType::float8 && (!is_eight_bit(input) || declared_.dtype != DType::float32)) {
+      require_same_numbers();
+      return input;
+    }
+    require(is_plain, "in 8 bits it takes two matrices, or one group");
+    require(at(1).dtype == (input == DType::float8 ? input : DType::int8), "the weights are of another kind");
+    require(at(1).size() <= max_eight_bit_depth * at(1).shape.back(), "the sum is too long for 32 bits");
+    return DType::float32;
+  }
+
   void require_combiner(ScalarOp op) const {
     require(op == ScalarOp::add || op == ScalarOp::mul || op == ScalarOp::min || op == ScalarOp::max,
             "it must combine by add, mul, min or max");
@@ -288,6 +306,15 @@ class Inference {
   const Type& declared_;
 };
 
+bool takes_float8(const Operation& operation) {
+  if (const auto* map = std::get_if<Map>(&operation)) return map->op >= ScalarOp::cast;
+  return std::visit(
+      []<class Kind>(const Kind&) {
+        return is_one_of<Kind, Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather, Dot, Conv>;
+      },
+      operation);
+}
+
 void verify_node(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   std::vector<const Type*> operands;
@@ -308,6 +335,9 @@ void verify_node(const Graph& graph, NodeId id) {
 }  // namespace
 
 Type infer(const Operation& operation, std::span<const Type* const> operands, const Type& declared) {
+  if (!operands.empty() && operands.back()->dtype == DType::float8 && !takes_float8(operation)) {
+    fail<InputError>("{} is not defined for float8", kind_name(operation));
+  }
   Type result = std::visit(Inference(operation, operands, declared), operation);
   if (is_complex(result.dtype) || result.dtype == DType::string) {
     fail<InputError>("the IR holds real values only, not {}", result.dtype);

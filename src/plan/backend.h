@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -55,6 +56,9 @@ struct BackendOptions {
   Records records;
   /// Called during a long compile, from the compiling thread.
   std::function<void(std::string_view phase, std::size_t done, std::size_t total)> progress;
+  /// The origins of the Dots, Convs and Attentions that a reduced precision leaves in FP32, with the values
+  /// that they read and write.
+  std::set<std::string> fp32_layers;
 };
 
 /// Thread-safe. Executables may outlive it, and share the weights that they have in common.
