@@ -37,6 +37,29 @@ struct Extent {
 };
 using Shapes = Named<std::vector<Extent>>;
 
+/// How samples become *profiles*: the sets of input shapes that an engine is built for.
+enum class ProfileStrategy : std::uint8_t {
+  optimal,                         ///< Each sample's own shapes.
+  range,                           ///< From the least to the greatest sample, in each axis.
+  range_and_optimal,               ///< Both of those.
+  implicit_batch_mode_compatible,  ///< Each sample's shapes, with any batch from 1 up to its own.
+};
+
+/// "Optimal", "Range", "Range+Optimal" or "ImplicitBatchModeCompatible".
+TFKILN_API std::string_view to_string(ProfileStrategy strategy);
+/// Takes those names in any case. Throws an InputError that lists the choices.
+TFKILN_API ProfileStrategy parse_profile_strategy(std::string_view name);
+
+/// What an engine has done since it was built or loaded.
+struct Counters {
+  /// One for each set of input shapes that had no plan, ahead of time or on a call.
+  std::size_t plans_built = 0;
+  /// GPU kernels compiled from source.
+  std::size_t kernels_compiled = 0;
+  /// Profiles that calls have added.
+  std::size_t profiles_added = 0;
+};
+
 /// An input or output, as far as it is known.
 struct TensorSpec {
   std::string key;
@@ -69,7 +92,8 @@ struct BuildOptions {
   std::vector<std::string> feed;
   /// CPU threads; 0 for all that the process may use.
   int threads = 0;
-  /// Samples and shapes to plan for now, as by Engine::prepare. Others are planned on first use.
+  /// Samples and shapes to make profiles of and plan for now, as by Engine::add_profiles and Engine::prepare.
+  /// Given neither, the first call's shapes make the profile.
   std::vector<Tensors> inputs;
   Shapes shape;
   /// Given neither, whether to call Engine::prepare() now.
@@ -79,6 +103,18 @@ struct BuildOptions {
   CalibrationOptions calibration;
   /// It runs at every precision but FP32, if there are `inputs` or calibration batches.
   GuardOptions guard;
+
+  ProfileStrategy profile_strategy = ProfileStrategy::optimal;
+  /// Whatever the strategy, a sample serves each batch from 1 up to its own, and so does a call that lies
+  /// outside every profile: it adds one.
+  bool implicit_batch = false;
+  /// Whether a call outside every profile is planned for. If not, it is an InputError.
+  bool build_at_runtime = true;
+  /// How many sets of input shapes keep their plans, and how many of the profiles that calls add are kept.
+  /// The least recently used goes first.
+  std::size_t cached_plans = 32, cached_profiles = 32;
+  /// The most scratch memory that one GPU kernel may use; 0 for no limit.
+  std::size_t workspace_bytes = 0;
 };
 
 struct LoadOptions {
@@ -93,6 +129,10 @@ struct LoadOptions {
   /// Whether the saved shapes are made ready now or on first use.
   bool plan_ahead = true;
   Progress progress;
+
+  /// As in BuildOptions; by default what the engine was built with.
+  std::optional<bool> build_at_runtime;
+  std::optional<std::size_t> cached_plans, cached_profiles, workspace_bytes;
 };
 
 /// A compiled model, which needs none of the files that it came from. Any number of threads may use it at
@@ -113,10 +153,13 @@ class TFKILN_API Engine {
   /// Gives every output. Those in `outputs` are written in place, and must have the result's dtype and shape.
   Arrays run(const Arrays& inputs, const RunOptions& options, const Arrays& outputs = {}) const;
 
-  /// Compiles all that a sample needs. The model's state does not change.
+  /// Adds the profiles that the engine's strategy makes of the samples, and compiles all that they need. The
+  /// model's state does not change.
+  void add_profiles(std::span<const Tensors> samples) const;
+  /// The same for one sample.
   void prepare(const Tensors& sample) const;
-  /// Compiles for all the low ends and for all the high ends, up to the first size or branch that depends on
-  /// data, and checks that the rest can run. Inputs whose shapes the model fixes may be left out.
+  /// Adds the profile, compiles for all of it up to the first size or branch that depends on data, and checks
+  /// that the rest can run. Inputs whose shapes the model fixes may be left out.
   void prepare(const Shapes& shapes) const;
   /// Compiles for the model's own shapes if it fixes them all, and otherwise only checks that it can run.
   void prepare() const;
@@ -140,6 +183,11 @@ class TFKILN_API Engine {
   const std::vector<TensorSpec>& outputs() const;
   /// The sets of inputs that were planned or saved, latest first.
   std::vector<std::vector<TensorSpec>> planned_inputs() const;
+  /// The profiles, each with every input.
+  std::vector<Shapes> profiles() const;
+  /// Whether the shapes of these inputs lie inside a profile. Their elements are not read.
+  bool in_profile(const Arrays& inputs) const;
+  Counters counters() const;
   /// Device memory held for weights, activations and scratch.
   std::size_t memory_bytes() const;
 

@@ -157,7 +157,7 @@ class CpuBackend final : public plan::Backend {
 
   std::string name() const override { return text("cpu ({} thread{})", threads_, threads_ == 1 ? "" : "s"); }
 
-  std::unique_ptr<plan::Executable> compile(ir::Graph graph) override {
+  std::unique_ptr<plan::Executable> compile(ir::Graph graph, plan::Fit /*fit*/) override {
     return std::make_unique<CpuExecutable>(passes::fuse(legalize(std::move(graph))), threads_, weights_,
                                            progress_);
   }

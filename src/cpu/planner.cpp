@@ -1,8 +1,5 @@
 #include "cpu/planner.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -40,7 +37,7 @@ Planner::Planner(const ir::Graph& graph, int threads, WeightCache& weights)
 
 const Tensor* Planner::constant(ir::NodeId buffer) const {
   const auto* constant = graph_[buffer].as<ir::Constant>();
-  return constant == nullptr ? nullptr : &constant->value;
+  return constant == nullptr ? nullptr : &constant->value();
 }
 
 int Planner::threads_for(double cycles) const {
@@ -73,10 +70,8 @@ void Planner::finish_kernel() {
 Packed Planner::packed(ir::NodeId buffer, const std::string& layout, std::size_t bytes, const Pack& pack) {
   Packed& packed = packed_[{buffer, layout}];
   if (!packed) {
-    // Keyed by content, since each plan folds its own copy of a weight.
-    const Tensor& weights = *constant(buffer);
-    const XXH128_hash_t hash = XXH3_128bits(weights.data(), weights.byte_size());
-    packed = weights_.get(text("{:x}.{:x} {}", hash.high64, hash.low64, layout), bytes, pack);
+    packed =
+        weights_.get(text("{} {}", graph_[buffer].as<ir::Constant>()->fingerprint(), layout), bytes, pack);
     packed_bytes_ += bytes;
   }
   return packed;

@@ -22,7 +22,7 @@ class Backend final : public plan::Backend {
 
   std::string name() const override { return text("cuda:{} ({})", device_.ordinal(), target_.name); }
 
-  std::unique_ptr<plan::Executable> compile(ir::Graph graph) override {
+  std::unique_ptr<plan::Executable> compile(ir::Graph graph, plan::Fit /*fit*/) override {
     const std::unique_ptr<Layout> layout = lay_out(graph, target_);
     const std::vector<Task> tasks = make_tasks(*layout);
     const ActiveDevice active(device_);

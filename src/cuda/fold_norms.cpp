@@ -102,9 +102,9 @@ std::vector<Fold> find_folds(const Layout& layout) {
       std::optional<FoldedLayer>& layer = folds[i].layers.emplace_back();
       const Product product = *Product::of(layout, reader);
       if (product.input.buffer != folds[i].group->output) continue;
-      layer = fold_layer(folds[i].norm,
-                         layout.node(product.filter.buffer).as<ir::Constant>()->value.values<float>().data(),
-                         product.n);
+      layer = fold_layer(
+          folds[i].norm,
+          layout.node(product.filter.buffer).as<ir::Constant>()->value().values<float>().data(), product.n);
     }
   });
   std::erase_if(folds, [](const Fold& fold) {

@@ -166,7 +166,7 @@ std::optional<Column> column_constants(const ir::Graph& graph, const Instruction
   if (step.dtype != DType::float32) return std::nullopt;
   if (step.kind == Kind::constant) return Column(columns, step.value.values<float>()[0]);
   if (step.kind != Kind::load || !is_per_column({step}, graph, columns)) return std::nullopt;
-  const std::span<const float> values = graph[step.buffer].as<ir::Constant>()->value.values<float>();
+  const std::span<const float> values = graph[step.buffer].as<ir::Constant>()->value().values<float>();
   Column column(columns);
   for (std::int64_t i = 0; i < columns; ++i) column[i] = values[step.view(i)];
   return column;

@@ -90,7 +90,7 @@ void Layout::study_constants() {
     if (is_constant(id) && !readers(id).empty()) constants.push_back(id);
   }
   parallel_for(constants.size(), [&](std::size_t i) {
-    const Tensor& value = node(constants[i]).as<ir::Constant>()->value;
+    const Tensor& value = node(constants[i]).as<ir::Constant>()->value();
     Buffer& buffer = buffers_[constants[i]];
     buffer.identity =
         text("{} {}", value.dtype(), fingerprint({static_cast<char*>(value.data()), value.byte_size()}));
@@ -185,7 +185,7 @@ Pointer Layout::pointer(ir::NodeId buffer) const {
   const auto* constant = node(buffer).as<ir::Constant>();
   if (constant == nullptr) return {.node = buffer, .bytes = bytes};
   return {.kind = Pointer::Kind::weight,
-          .weight = std::make_shared<Weight>(identity(buffer), [value = constant->value] { return value; }),
+          .weight = std::make_shared<Weight>(identity(buffer), [value = *constant] { return value.read(); }),
           .bytes = bytes};
 }
 

@@ -36,7 +36,7 @@ class ReferenceExecutable final : public plan::Executable {
   std::size_t memory_bytes() const override {
     std::size_t bytes = 0;
     for (const ir::Node& node : graph_.nodes) {
-      if (const auto* constant = node.as<ir::Constant>()) bytes += constant->value.byte_size();
+      if (node.is<ir::Constant>()) bytes += node.type.size() * size_of(node.type.dtype);
     }
     return bytes;
   }
@@ -52,7 +52,7 @@ class ReferenceBackend final : public plan::Backend {
 
   std::string name() const override { return "reference"; }
 
-  std::unique_ptr<plan::Executable> compile(ir::Graph graph) override {
+  std::unique_ptr<plan::Executable> compile(ir::Graph graph, plan::Fit /*fit*/) override {
     if (on_compile_) on_compile_(graph);
     return std::make_unique<ReferenceExecutable>(std::move(graph));
   }

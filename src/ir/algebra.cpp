@@ -178,8 +178,8 @@ Value simplify(const Pool& kind, Operands operands, const Type& type) {
 Value simplify_product(const Operation& product, Operands operands, const Type& type) {
   Builder& builder = operands[0].builder();
   if (operands[0].size() == 0 || operands[1].size() == 0) return builder.full(type.dtype, type.shape, 0);
-  if (!operands[1].is_known() || operands[1].constant() != nullptr) return {};
-  return builder.make(product, std::array{operands[0], builder.constant(operands[1].tensor())}, type);
+  if (!operands[1].is_known() || operands[1].node().is<Constant>()) return {};
+  return builder.make(product, std::array{operands[0], builder.fold(operands[1])}, type);
 }
 
 Value simplify(const Dot& kind, Operands operands, const Type& type) {

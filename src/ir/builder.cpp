@@ -4,7 +4,9 @@
 #include <deque>
 #include <map>
 #include <unordered_map>
+#include <utility>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "ir/algebra.h"
 #include "ir/evaluate.h"
@@ -41,11 +43,10 @@ std::string identity_of(const Node& node) {
   if (const auto* map = node.as<Map>()) append(key, map->op);
   if (const auto* input = node.as<Input>()) append(key, input->position);
   if (const auto* constant = node.as<Constant>()) {
-    const Tensor& value = constant->value;
-    if (value.byte_size() > max_compared_bytes) {
-      append(key, value.data());
-    } else if (value.size() > 0) {
-      key.append(static_cast<const char*>(value.data()), value.byte_size());
+    if (node.type.size() * size_of(node.type.dtype) > max_compared_bytes) {
+      append(key, constant->address());
+    } else if (node.type.size() > 0) {
+      key += bytes_of(constant->value());
     }
   }
   return key;
@@ -56,9 +57,39 @@ bool should_fold(const Node& node, std::span<const Value> operands) {
   std::int64_t stored = 0;
   for (const Value operand : operands) {
     if (operand.size() == 0) return true;
-    if (operand.constant() != nullptr) stored += operand.size();
+    if (operand.node().is<Constant>()) stored += operand.size();
   }
   return node.type.size() <= std::max(always_folded, max_growth * stored);
+}
+
+/// Whether to fold by evaluating at once: where that is quick, or may fail.
+bool folds_at_once(const Node& node, std::span<const Value> operands) {
+  if (node.is<Gather>() && !node.as<Gather>()->range_error.empty()) return true;
+  const bool reads_a_part = node.is<Slice>() || node.is<Gather>();
+  return node.type.size() <= Constant::small_size && std::ranges::all_of(operands, [&](Value operand) {
+           const auto* constant = operand.node().as<Constant>();
+           return operand.size() <= Constant::small_size ||
+                  (reads_a_part && constant != nullptr && !constant->is_deferred());
+         });
+}
+
+/// The one output of a graph that has no inputs.
+Constant as_constant(Graph graph) {
+  std::vector<Constant> sources;
+  std::string recipe;
+  for (NodeId id = 0; Node& node : graph.nodes) {
+    if (const auto* constant = node.as<Constant>()) {
+      sources.push_back(*constant);
+      node.operation = Input{static_cast<int>(graph.inputs.size())};
+      graph.inputs.push_back(id);
+    }
+    recipe += identity_of(node);
+    ++id;
+  }
+  Type type = graph[graph.outputs.front()].type;
+  return Constant::derive(
+      std::move(type), std::move(recipe), std::move(sources),
+      [graph = std::move(graph)](std::span<const Tensor> values) { return evaluate(graph, values).front(); });
 }
 
 }  // namespace
@@ -105,6 +136,21 @@ struct Builder::State {
     renumber(graph.outputs);
     return graph;
   }
+
+  /// The value of a node whose operands are all known.
+  Constant fold(Node node, std::span<const Value> operands) const {
+    if (const auto* whole = node.is<Reshape>() ? operands[0].node().as<Constant>() : nullptr)
+      return whole->reshaped(node.type.shape);
+    if (folds_at_once(node, operands)) {
+      std::vector<Tensor> values(operands.size());
+      std::ranges::transform(operands, values.begin(), &Value::tensor);
+      return Constant(evaluate(node, values));
+    }
+    Graph graph = extract({}, node.operands);
+    node.operands = std::exchange(graph.outputs, {static_cast<NodeId>(graph.nodes.size())});
+    graph.nodes.push_back(std::move(node));
+    return as_constant(std::move(graph));
+  }
 };
 
 const Node& Value::node() const { return (*builder_)[id_]; }
@@ -117,7 +163,7 @@ std::int64_t Value::extent(std::int64_t axis) const {
 
 const Tensor* Value::constant() const {
   const auto* constant = node().as<Constant>();
-  return constant != nullptr ? &constant->value : nullptr;
+  return constant != nullptr ? &constant->value() : nullptr;
 }
 
 bool Value::is_known() const { return builder_->state_->known[id_]; }
@@ -130,7 +176,7 @@ Tensor Value::tensor() const {
 
 std::optional<double> Value::splat() const {
   if (node().is<Broadcast>()) return operand(0).splat();
-  if (constant() == nullptr || size() != 1) return std::nullopt;
+  if (size() != 1 || constant() == nullptr) return std::nullopt;
   return cast(*constant(), DType::float64).values<double>().front();
 }
 
@@ -149,7 +195,14 @@ Value Builder::input(Type type) {
   return {*this, state_->inputs.emplace_back(state_->add(std::move(node)))};
 }
 
-Value Builder::constant(Tensor value) { return make(Constant{std::move(value)}, {}, {}); }
+Value Builder::constant(Tensor value) { return constant(Constant(std::move(value))); }
+
+Value Builder::constant(Constant value) { return make(std::move(value), {}, {}); }
+
+Value Builder::fold(Value known) {
+  if (!known.is_known()) fail("the value of %{} depends on an input", known.id());
+  return known.node().is<Constant>() ? known : constant(as_constant(state_->extract({}, {known.id()})));
+}
 
 Value Builder::scalar(DType dtype, Number value) {
   return constant(cast(value.integer ? Tensor::copy_of(DType::int64, {}, &*value.integer)
@@ -189,9 +242,7 @@ Value Builder::make(Operation operation, std::span<const Value> operands, Type t
   // A loop that is unrolled asks for the same fold of its weights again and again.
   std::string key = identity_of(node);
   if (const auto folded = state_->ids.find(key); folded != state_->ids.end()) return {*this, folded->second};
-  std::vector<Tensor> values(operands.size());
-  std::ranges::transform(operands, values.begin(), &Value::tensor);
-  const Value result = constant(evaluate(node, values));
+  const Value result = constant(state_->fold(std::move(node), operands));
   state_->ids.emplace(std::move(key), result.id());
   return result;
 }

@@ -42,7 +42,7 @@ class Value {
   /// A negative axis counts from the end.
   std::int64_t extent(std::int64_t axis) const;
 
-  /// Null unless the node is a Constant.
+  /// Null unless the node is a Constant. This computes a deferred one: test with `node().is<Constant>()`.
   const Tensor* constant() const;
   /// Whether the value depends on no input. Such a node is left unfolded if it is large beside its operands.
   bool is_known() const;
@@ -81,6 +81,9 @@ class Builder {
   Value input(Type type);
   /// Shares the tensor's elements.
   Value constant(Tensor value);
+  Value constant(Constant value);
+  /// A value that is_known() as one Constant, however large.
+  Value fold(Value known);
   Value scalar(DType dtype, Number value);
   Value full(DType dtype, const Shape& shape, Number value);
   /// A constant vector.

@@ -13,7 +13,7 @@ Tensor compute(const Input& /*kind*/, Operands /*operands*/, const Type& /*type*
 }
 
 Tensor compute(const Constant& constant, Operands /*operands*/, const Type& /*type*/) {
-  return constant.value;
+  return constant.value();
 }
 
 Tensor compute(const Reshape& /*kind*/, Operands operands, const Type& type) {

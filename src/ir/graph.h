@@ -1,7 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -30,9 +35,48 @@ struct Input {
   int position = 0;
 };
 
-/// () -> `value`, which is never written.
-struct Constant {
-  Tensor value;
+/// 32 hexadecimal digits that stand for the bytes. Proof against accidents, not against forgery.
+std::string fingerprint(std::string_view bytes);
+
+/// () -> elements that are never written. A large constant that is folded from others is *deferred*: it holds
+/// a recipe, and is computed only if its elements are asked for. So lowering a model again passes over no
+/// weight, and a backend that has the weight already needs only its fingerprint. Copies share; thread-safe.
+class TFKILN_API Constant {
+ public:
+  using Compute = std::function<Tensor(std::span<const Tensor> sources)>;
+  /// Up to this many elements, a constant is never deferred.
+  static constexpr std::int64_t small_size = 4096;
+
+  explicit Constant(Tensor value = {});
+  /// What `compute` makes of the sources' elements. The text `recipe` must tell apart all functions that
+  /// could give different results from the same sources, and `compute` must own all that it uses. A small
+  /// result is computed now, and remembered for later lowerings if a source is large.
+  static Constant derive(Type type, std::string recipe, std::vector<Constant> sources, Compute compute);
+  /// The same elements and fingerprint under another shape.
+  Constant reshaped(Shape shape) const;
+
+  const Type& type() const;
+  bool is_deferred() const;
+  /// The elements, which this constant then keeps. Equal deferred constants share theirs.
+  const Tensor& value() const;
+  /// The elements, for one who copies or packs them: those of a deferred constant go with the tensor.
+  Tensor read() const;
+
+  // After the first time, these cost nothing for the same weight, even in another lowering.
+
+  /// Equal, in any process, only for equal dtypes and elements. The shape is no part of it.
+  const std::string& fingerprint() const;
+  /// The greatest absolute value; NaN is passed over.
+  double largest_magnitude() const;
+
+  /// Equal for two live constants of one type only if their elements are equal. Never reads them.
+  const void* address() const;
+
+ private:
+  struct State;
+  explicit Constant(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<State> state_;
 };
 
 /// () -> the vector 0, 1, 2, ...

@@ -32,8 +32,9 @@ std::string spell(Scalar value) {
 
 bool has_fractions(DType dtype) { return is_float(dtype) || dtype == DType::float8; }
 
-std::string spell_elements(const Tensor& tensor) {
-  if (tensor.size() > max_printed_elements) return "...";
+std::string spell_elements(const Constant& constant) {
+  if (constant.type().size() > max_printed_elements) return "...";
+  const Tensor& tensor = constant.value();
   if (tensor.dtype() == DType::float64) return join(tensor.values<double>(), ",");
   if (tensor.dtype() == DType::uint64) return join(tensor.values<std::uint64_t>(), ",");
   if (has_fractions(tensor.dtype())) return join(cast(tensor, DType::float32).values<float>(), ",");
@@ -48,7 +49,7 @@ std::string spell_node(const Node& node) {
   std::string line(kind_name(node.operation));
   if (!node.operands.empty()) line += "(" + spell_references(node.operands) + ")";
   line += " " + to_string(node.type);
-  if (const auto* constant = node.as<Constant>()) line += " {" + spell_elements(constant->value) + "}";
+  if (const auto* constant = node.as<Constant>()) line += " {" + spell_elements(*constant) + "}";
   for_each_field(node.operation, [&](std::string_view name, const auto& field) {
     if (const std::string value = spell(field); value != "\"\"") line += text(" {}={}", name, value);
   });

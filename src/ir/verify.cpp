@@ -33,7 +33,7 @@ class Inference {
 
   Type operator()(const Constant& constant) const {
     take(0);
-    return {constant.value.dtype(), constant.value.shape()};
+    return constant.type();
   }
 
   Type operator()(const Iota& /*kind*/) const {

@@ -89,14 +89,26 @@ Value reshape_before_broadcast(Value wide, const Shape& shape) {
   return view ? arranged(narrow, *view) : Value{};
 }
 
+bool is_uniform(const Tensor& tensor) {
+  const auto* bytes = static_cast<const std::byte*>(tensor.data());
+  const std::size_t element = size_of(tensor.dtype());
+  return std::memcmp(bytes, bytes + element, tensor.byte_size() - element) == 0;
+}
+
+bool is_uniform(const ir::Constant& constant) {
+  if (!constant.is_deferred()) return is_uniform(constant.value());
+  const auto test = [](std::span<const Tensor> sources) {
+    const bool answer = is_uniform(sources[0]);
+    return Tensor::copy_of(DType::boolean, {}, &answer);
+  };
+  return ir::Constant::derive({DType::boolean}, "is uniform", {constant}, test).value().values<bool>()[0];
+}
+
 /// A constant whose elements are all the same as one element, and anything else as it is.
 Value narrowed(Value x) {
-  const Tensor* constant = x.constant();
-  if (constant == nullptr || x.size() <= 1) return x;
-  const auto* bytes = static_cast<const std::byte*>(constant->data());
-  const std::size_t element = size_of(x.dtype());
-  if (std::memcmp(bytes, bytes + element, constant->byte_size() - element) != 0) return x;
-  return x.builder().constant(Tensor::copy_of(x.dtype(), Shape(x.rank(), 1), bytes));
+  const auto* constant = x.node().as<ir::Constant>();
+  if (constant == nullptr || x.size() <= 1 || !is_uniform(*constant)) return x;
+  return ir::slice(x, ir::Axes(x.rank(), 0), ir::Axes(x.rank(), 1), Shape(x.rank(), 1));
 }
 
 Value rewrite_map(const ir::Node& node, std::vector<Value> operands) {

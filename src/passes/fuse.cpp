@@ -343,7 +343,7 @@ class Fuser {
       } else if (is_literal(node)) {
         connect(use, leaf(*use.scope, {.kind = Kind::constant,
                                        .dtype = node.type.dtype,
-                                       .value = node.as<ir::Constant>()->value}));
+                                       .value = node.as<ir::Constant>()->value()}));
       } else {
         connect(use, leaf(*use.scope, {.dtype = node.type.dtype, .buffer = buffer, .view = use.view}));
       }

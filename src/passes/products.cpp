@@ -37,10 +37,10 @@ std::optional<std::vector<double>> per_feature(const ir::Graph& graph, const ir:
   const auto* constant = graph[map.operands[side]].as<ir::Constant>();
   if (constant == nullptr) return std::nullopt;
   const std::int64_t rows = map.type.size() / features;
-  const View view = broadcast_view(constant->value.shape(), map.type.shape);
+  const View view = broadcast_view(constant->type().shape, map.type.shape);
   const std::optional<View> split = view.split({rows, features});
   if (!split || (rows > 1 && split->strides[0] != 0)) return std::nullopt;
-  const Tensor numbers = ir::cast(constant->value, DType::float64);
+  const Tensor numbers = ir::cast(constant->value(), DType::float64);
   std::vector<double> values(features);
   for (std::int64_t feature = 0; feature < features; ++feature) {
     values[feature] = numbers.values<double>()[feature * split->strides[1]];

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -54,11 +55,29 @@ struct BackendOptions {
   /// CPU threads; 0 for all that the process may use.
   int threads = 0;
   Records records;
+  /// The most scratch memory that one kernel may use; 0 for no limit.
+  std::size_t workspace_bytes = 0;
   /// Called during a long compile, from the compiling thread.
   std::function<void(std::string_view phase, std::size_t done, std::size_t total)> progress;
   /// The origins of the Dots, Convs and Attentions that a reduced precision leaves in FP32, with the values
   /// that they read and write.
   std::set<std::string> fp32_layers;
+};
+
+/// Samples of a range of input shapes, for which a backend makes kernels that serve the whole range.
+struct Range {
+  /// The first `tuned` samples are spread over the range, corners included. The rest, up to `count`, probe
+  /// for odd sizes.
+  std::size_t tuned = 0, count = 0;
+  /// The simplified graph of the model's first stage at one sample. Callable from several threads.
+  std::function<ir::Graph(std::size_t)> graph_at;
+};
+
+enum class Fit : std::uint8_t {
+  /// Kernels made and tuned for these very sizes.
+  exact,
+  /// The kernels that cover() or earlier ranged compiles made, with no tuning. Compiles only what none fits.
+  ranged,
 };
 
 /// Thread-safe. Executables may outlive it, and share the weights that they have in common.
@@ -69,7 +88,18 @@ class Backend {
   /// "cpu (2 threads)" or "cuda:0 (NVIDIA H100 80GB HBM3)".
   virtual std::string name() const = 0;
   /// Takes a simplified graph.
-  virtual std::unique_ptr<Executable> compile(ir::Graph graph) = 0;
+  virtual std::unique_ptr<Executable> compile(ir::Graph graph, Fit fit = Fit::exact) = 0;
+  /// Tunes for the tuned samples, and makes sure that kernels exist for all. What it learns goes into
+  /// records(), with which a later call only loads the kernels and weights.
+  virtual void cover(const Range& /*range*/) {}
+  /// False where cover() does nothing, so that no sample is lowered for it.
+  virtual bool wants_cover() const { return false; }
+  /// How many kernels have been compiled from source, as opposed to found in the records.
+  virtual std::size_t kernels_compiled() const { return 0; }
+  /// Device memory that the executables share, and do not count as their own.
+  virtual std::size_t memory_bytes() const { return 0; }
+  /// Whether this Dot or Conv would be faster here with 8-bit operands.
+  virtual bool gains_from_8_bits(const ir::Graph& /*graph*/, ir::NodeId /*product*/) const { return true; }
   /// The records that the graphs compiled so far have used.
   virtual Records records() const { return {}; }
 

@@ -1,7 +1,5 @@
 #include "runtime/executables.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <string>
 
@@ -11,24 +9,21 @@
 namespace tfkiln::runtime {
 namespace {
 
-XXH128_hash_t hash(const ir::Graph& graph) {
+std::string fingerprint(const ir::Graph& graph) {
   std::string contents = ir::print(graph);
   for (const ir::Node& node : graph.nodes) {
-    if (const auto* constant = node.as<ir::Constant>()) {
-      const XXH128_hash_t elements = XXH3_128bits(constant->value.data(), constant->value.byte_size());
-      contents += std::to_string(elements.high64) + " " + std::to_string(elements.low64) + "\n";
-    }
+    if (const auto* constant = node.as<ir::Constant>()) contents += constant->fingerprint();
   }
-  return XXH3_128bits(contents.data(), contents.size());
+  return ir::fingerprint(contents);
 }
 
 }  // namespace
 
 Executables::Pointer Executables::compile(const ir::Graph& graph, bool is_whole_plan) {
   if (graph.outputs.empty()) return nullptr;
-  const XXH128_hash_t digest = is_whole_plan ? XXH128_hash_t{} : hash(graph);
+  std::string key = is_whole_plan ? std::string() : fingerprint(graph);
   const std::scoped_lock lock(mutex_);
-  const Fingerprint key(digest.high64, is_whole_plan ? whole_plans_++ : digest.low64);
+  if (is_whole_plan) key = std::to_string(whole_plans_++);
   if (Pointer executable = compiled_[key].lock()) return executable;
   std::erase_if(compiled_, [](const auto& entry) { return entry.second.expired(); });
   Pointer executable = backend_->compile(passes::simplify(graph));
@@ -46,7 +41,7 @@ void Executables::retain(Pointer executable) {
 
 std::size_t Executables::memory_bytes() const {
   const std::scoped_lock lock(mutex_);
-  std::size_t bytes = 0;
+  std::size_t bytes = backend_->memory_bytes();
   for (const auto& [key, entry] : compiled_) {
     if (const Pointer executable = entry.lock()) bytes += executable->memory_bytes();
   }

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <utility>
 
 #include "plan/backend.h"
@@ -19,7 +20,7 @@ class Executables {
 
   explicit Executables(std::shared_ptr<plan::Backend> backend) : backend_(std::move(backend)) {}
 
-  /// A graph that is the whole of its plan is not compared with others, which would read all its weights.
+  /// A graph that is the whole of its plan is not compared with others.
   /// Null for a graph with no outputs.
   Pointer compile(const ir::Graph& graph, bool is_whole_plan);
   /// Lets an executable outlive its users for a while.
@@ -27,11 +28,9 @@ class Executables {
   std::size_t memory_bytes() const;
 
  private:
-  using Fingerprint = std::pair<std::uint64_t, std::uint64_t>;
-
   std::shared_ptr<plan::Backend> backend_;
   mutable std::mutex mutex_;
-  std::map<Fingerprint, std::weak_ptr<const plan::Executable>> compiled_;
+  std::map<std::string, std::weak_ptr<const plan::Executable>> compiled_;
   std::uint64_t whole_plans_ = 0;
   /// Most recently used first.
   std::deque<Pointer> retained_;

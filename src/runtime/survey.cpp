@@ -51,7 +51,7 @@ class Pretence final : public plan::Executable {
 
 struct Pretender final : plan::Backend {
   std::string name() const override { return "survey"; }
-  std::unique_ptr<plan::Executable> compile(ir::Graph graph) override {
+  std::unique_ptr<plan::Executable> compile(ir::Graph graph, plan::Fit /*fit*/) override {
     return std::make_unique<Pretence>(graph);
   }
 };
@@ -75,7 +75,7 @@ std::vector<ir::Type> example_inputs(const tf::FrozenGraph& graph) {
 
 std::vector<Verdict> survey(const tf::FrozenGraph& graph, std::span<const ir::Type> inputs) {
   Pretender backend;
-  const Compile compile = [&](const ir::Graph& stage) { return backend.compile(stage); };
+  const Compile compile = [&](const ir::Graph& stage) { return backend.compile(stage, plan::Fit::exact); };
   lower::Model model(graph);
   // What runs once, while the model loads, matters only if it cannot run.
   std::vector<Verdict> verdicts;

@@ -74,7 +74,7 @@ class FakeGpu final : public plan::Backend {
   std::string name() const override { return "fake"; }
   std::optional<int> gpu() const override { return 0; }
 
-  std::unique_ptr<plan::Executable> compile(ir::Graph graph) override {
+  std::unique_ptr<plan::Executable> compile(ir::Graph graph, plan::Fit /*fit*/) override {
     ++compiles;
     for (const ir::Node& node : graph.nodes) products += node.is<ir::Dot>() ? 1 : 0;
     return std::make_unique<Code>(std::move(graph), *this);

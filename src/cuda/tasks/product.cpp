@@ -123,7 +123,7 @@ Pointer packed_weight(const Layout& layout, const std::vector<const Product*>& f
   std::vector<Filter> sources;
   for (const Product* product : filters) {
     const passes::View view = product->filter.view.merged();
-    sources.push_back({layout.node(product->filter.buffer).as<ir::Constant>()->value,
+    sources.push_back({layout.node(product->filter.buffer).as<ir::Constant>()->value(),
                        view,
                        {product->k, product->features()}});
     key += text(" | {} {}x{} {}:{}+{}", layout.identity(product->filter.buffer), product->k,

@@ -24,11 +24,11 @@ Pointer library_operand(const Layout& layout, Candidate& candidate, const passes
   if (layout.storage(operand.buffer) == dtype) return layout.pointer(operand.buffer);
   const auto* constant = layout.node(operand.buffer).as<ir::Constant>();
   if (constant == nullptr) return stage(layout, candidate, operand, dtype);
-  return {
-      .kind = Pointer::Kind::weight,
-      .weight = std::make_shared<Weight>(text("{} as {}", layout.identity(operand.buffer), dtype),
-                                         [value = constant->value, dtype] { return ir::cast(value, dtype); }),
-      .bytes = constant->value.size() * static_cast<std::int64_t>(size_of(dtype))};
+  return {.kind = Pointer::Kind::weight,
+          .weight =
+              std::make_shared<Weight>(text("{} as {}", layout.identity(operand.buffer), dtype),
+                                       [value = *constant, dtype] { return ir::cast(value.read(), dtype); }),
+          .bytes = constant->type().size() * static_cast<std::int64_t>(size_of(dtype))};
 }
 
 void finish_with_library(const Layout& layout, const Product& product, Candidate& candidate,
