@@ -10,6 +10,7 @@ from bench import workloads
 from bench.describe import describe
 from bench.initialize import initialize
 from bench.models import BUILDERS
+from bench.network import Network
 from bench.seeded import Arrays
 
 CALIBRATION_SEED = 2
@@ -31,7 +32,8 @@ def export(name: str, folder: Path) -> None:
     model = BUILDERS[name]()
     recipes = initialize(model, samples(CALIBRATION_SEED))
     model.export(str(folder), verbose=False)
-    describe(model, recipes).save(folder)
+    network = Network([], {}, recipes) if name in workloads.OPEN else describe(model, recipes)
+    network.save(folder)
     inputs = samples(workloads.SAMPLE_SEED)
     answers = answer(folder, inputs)
     np.savez(folder / workloads.ANSWERS_FILE, **answers)

@@ -18,10 +18,14 @@ class AddPositions(layers.Layer):  # type: ignore[misc]
     """Adds a learnt vector to each position of a sequence."""
 
     def build(self, shape: tuple[int, ...]) -> None:
-        self.embeddings = self.add_weight(shape=shape[1:], initializer="zeros", name="embeddings")
+        length = shape[1] or workloads.BERT_LONGEST_SEQUENCE
+        self.embeddings = self.add_weight(shape=(length, shape[2]), initializer="zeros", name="embeddings")
 
     def call(self, tokens: Tensor) -> Tensor:
-        return tokens + self.embeddings
+        return tokens + (self.embeddings if tokens.shape[1] else self.embeddings[: ops.shape(tokens)[1]])
+
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape
 
 
 class PrependToken(layers.Layer):  # type: ignore[misc]
@@ -43,11 +47,11 @@ class FirstToken(layers.Layer):  # type: ignore[misc]
         return tokens[:, 0]
 
 
-def _image(size: int = 224) -> Tensor:
+def _image(size: int | None = 224) -> Tensor:
     return keras.Input((size, size, 3), name="image")
 
 
-def application(family: str, size: int = 224) -> keras.Model:
+def application(family: str, size: int | None = 224) -> keras.Model:
     """A member of Keras Applications that gives logits."""
     image = _image(size)
     model = getattr(keras.applications, family)(input_tensor=image, weights=None, classifier_activation=None)
@@ -64,16 +68,16 @@ def _feed_forward(x: Tensor, name: str) -> Tensor:
     return layers.Dense(_WIDTH, name=f"{name}_project")(x)
 
 
-def bert_base() -> keras.Model:
+def bert_base(sequence: int | None = workloads.BERT_SEQUENCE) -> keras.Model:
     inputs = {
-        key: keras.Input((workloads.BERT_SEQUENCE,), dtype="int32", name=key)
+        key: keras.Input((sequence,), dtype="int32", name=key)
         for key in ("input_ids", "token_type_ids", "attention_mask")
     }
     norm = partial(layers.LayerNormalization, epsilon=1e-12)
     words = layers.Embedding(workloads.BERT_VOCABULARY, _WIDTH, name="words")(inputs["input_ids"])
     types = layers.Embedding(2, _WIDTH, name="types")(inputs["token_type_ids"])
     x = norm(name="embedding_norm")(AddPositions(name="positions")(layers.Add()([words, types])))
-    mask = layers.Reshape((1, workloads.BERT_SEQUENCE))(inputs["attention_mask"])
+    mask = layers.Reshape((1, sequence or -1))(inputs["attention_mask"])
     for name in (f"block{index}" for index in range(DEPTH)):
         x = norm(name=f"{name}_attention_norm")(layers.Add()([x, _self_attention(x, name, 0.1, mask)]))
         x = norm(name=f"{name}_output_norm")(layers.Add()([x, _feed_forward(x, name)]))
@@ -158,4 +162,7 @@ BUILDERS: dict[str, Callable[[], keras.Model]] = {
     "densenet121": partial(application, "DenseNet121"),
     "inception_v3": partial(application, "InceptionV3", 299),
     "xception": partial(application, "Xception", 299),
+    "bert_base_open": partial(bert_base, None),
+    "resnet50_open": partial(application, "ResNet50", None),
+    "mobilenet_v2_open": partial(application, "MobileNetV2", None),
 }

@@ -15,6 +15,7 @@ SAMPLE_SEED = 1
 ANSWERS_FILE = "answers.npz"
 
 BERT_SEQUENCE = 128
+BERT_LONGEST_SEQUENCE = 512
 BERT_VOCABULARY = 30522
 RECOMMENDER_TABLE_ROWS = [100 * 2 ** (table % 11) + table for table in range(36)]
 RECOMMENDER_NUMBERS = 13
@@ -79,7 +80,9 @@ WIDTH = {
     "inception_v3": Workload(partial(_images, size=299), (5, 32)),
     "xception": Workload(partial(_images, size=299), (3, 32)),
 }
-WORKLOADS = HEADLINE | WIDTH
+# The same networks, exported with their sequence or image axes left open. They have no peers.
+OPEN = {f"{name}_open": HEADLINE[name] for name in ("bert_base", "resnet50", "mobilenet_v2")}
+WORKLOADS = HEADLINE | WIDTH | OPEN
 
 
 def read_arrays(path: Path) -> Arrays:
