@@ -23,6 +23,7 @@ function(tfkiln_layer name)
   add_library(tfkiln_${name} STATIC ${sources})
   target_include_directories(tfkiln_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(tfkiln_${name} PUBLIC ${ARGN})
+  set_property(GLOBAL APPEND PROPERTY TFKILN_LAYERS tfkiln_${name})
 endfunction()
 
 add_subdirectory(src/base)
@@ -44,4 +45,5 @@ add_custom_target(product DEPENDS tfkiln_cli tfkiln_python)
 enable_testing()
 add_subdirectory(tests)
 
+include(cmake/sanitizers.cmake)
 include(cmake/install.cmake)

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "dlpack.h"
 #include "tfkiln/tfkiln.h"
+#include "unlocked.h"
 
 namespace tfkiln::python {
 namespace {
@@ -18,12 +19,6 @@ using Strings = std::vector<std::string>;
 using Ranges = std::vector<std::pair<std::int64_t, std::int64_t>>;
 using Pair = std::pair<int, int>;
 using Stream = std::optional<std::intptr_t>;
-
-template <class Work>
-auto without_gil(const Work& work) {
-  const nb::gil_scoped_release unlocked;
-  return work();
-}
 
 const char* class_name(const Error& error) {
   if (dynamic_cast<const FileError*>(&error)) return "FileError";
@@ -278,6 +273,7 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // An engine that a daemon thread holds at exit is no leak.
   nb::register_exception_translator(translate_exception);
   module.attr("__version__") = version();
+  define_cancellation(module);
   define_records(module);
   define_device_tensor(module);
   define_engine(module);

@@ -11,10 +11,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from . import _native
-from ._errors import DeviceError, Error, FileError, InputError, ModelError, UnsupportedError
+from ._cancellation import Cancellation
+from ._errors import Cancelled, DeviceError, Error, FileError, InputError, ModelError, UnsupportedError
 from ._native import DeviceTensor, Engine, KernelProfile, TensorSpec, __version__
 
 __all__ = [
+    "Cancellation",
+    "Cancelled",
     "DeviceError",
     "DeviceTensor",
     "Engine",

@@ -23,3 +23,7 @@ class InputError(Error, ValueError):
 
 class DeviceError(Error):
     """The device, its driver or one of its libraries is missing or failed."""
+
+
+class Cancelled(Exception):
+    """A Cancellation has stopped the call. It is no Error, since nothing has failed."""

@@ -1,10 +1,18 @@
 import os
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, final
 
 from numpy.typing import NDArray
 
 __version__: str
+entered: ContextVar[tuple[StopSignal, ...]]
+
+@final
+class StopSignal:
+    def __init__(self, seconds: float, /) -> None: ...
+    def set(self) -> None: ...
+    def is_set(self) -> bool: ...
 
 @final
 class TensorSpec:

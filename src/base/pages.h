@@ -7,8 +7,8 @@ namespace tfkiln {
 
 inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 
-/// Throws std::bad_alloc for more than the machine has. A kernel that overcommits would grant that much, and
-/// end the process when it is used.
+/// Throws std::bad_alloc for more than the machine, or the container, has besides what the process holds. A
+/// kernel that overcommits would grant that much, and end the process when it is used.
 void check_fits_in_memory(std::size_t bytes);
 
 /// Asks for huge pages wherever a whole one fits in memory that has not been touched yet.

@@ -7,11 +7,13 @@
 
 #include "base/dtype.h"
 #include "base/file.h"
+#include "base/unicode.h"
 
 namespace tfkiln::cli {
 namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
+constexpr std::size_t most_axes = 64;
 // In the order of DType.
 constexpr auto type_codes = std::to_array<std::string_view>(
     {"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "V2", "f4", "f8", "c8", "c16"});
@@ -47,7 +49,8 @@ void skip(std::string_view& source, std::string_view characters) {
 std::string_view value_of(std::string_view header, std::string_view key) {
   const std::size_t start = header.find(key);
   if (start == std::string_view::npos) fail("its header has no {}", key);
-  header.remove_prefix(start + key.size() + 1);
+  header.remove_prefix(start + key.size());
+  take(header, 1);  // The closing quote.
   skip(header, ": ");
   return header;
 }
@@ -76,8 +79,14 @@ Shape parse_shape(std::string_view value) {
   // Python 2 wrote (3L, 4L).
   for (skip(value, "( "); !value.starts_with(')'); skip(value, "L, ")) {
     shape.push_back(take_number<std::int64_t>(value));
+    if (shape.size() > most_axes) fail("it has more than the {} axes that NumPy allows", most_axes);
   }
   return shape;
+}
+
+bool parse_flag(std::string_view value) {
+  if (!value.starts_with("True") && !value.starts_with("False")) fail("its header is malformed");
+  return value.starts_with("True");
 }
 
 Layout take_header(std::string_view& bytes) {
@@ -89,7 +98,7 @@ Layout take_header(std::string_view& bytes) {
   std::memcpy(&length, length_field.data(), length_field.size());
   const std::string_view header = take(bytes, length);
   Layout layout{.shape = parse_shape(value_of(header, "shape")),
-                .fortran_order = value_of(header, "fortran_order").starts_with("True")};
+                .fortran_order = parse_flag(value_of(header, "fortran_order"))};
   parse_type(value_of(header, "descr"), layout);
   return layout;
 }
@@ -123,19 +132,18 @@ std::string to_little_endian(std::string_view items, const Layout& layout) {
 std::string to_utf8(std::string_view utf32) {
   std::string encoded;
   for (; !utf32.empty(); utf32.remove_prefix(sizeof(char32_t))) {
-    std::uint32_t code = 0;
+    char32_t code = 0;
     std::memcpy(&code, utf32.data(), sizeof(code));
-    if (code > 0x10ffff || (code >= 0xd800 && code < 0xe000))
-      fail("it holds U+{:X}, which is no character", code);
-    const int trailing = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-    constexpr std::array<std::uint32_t, 4> lead{0x00, 0xc0, 0xe0, 0xf0};
-    encoded += static_cast<char>(lead[trailing] | code >> (6 * trailing));
-    for (int i = trailing - 1; i >= 0; --i) encoded += static_cast<char>(0x80 | (code >> (6 * i) & 0x3f));
+    append_utf8(encoded, code);
   }
   return encoded;
 }
 
 Tensor decode_strings(std::string_view items, const Layout& layout) {
+  constexpr std::int64_t most_without_bytes = 1 << 20;
+  if (layout.item_size == 0 && element_count(layout.shape) > most_without_bytes) {
+    fail("it has no data for its {} strings", to_string(layout.shape));
+  }
   Tensor tensor(DType::string, layout.shape);
   for (std::string& element : tensor.values<std::string>()) {
     const std::string_view item = take(items, layout.item_size);

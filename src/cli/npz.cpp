@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "base/file.h"
+#include "base/pages.h"
 #include "base/text.h"
 #include "cli/npy.h"
 
@@ -39,6 +40,7 @@ std::string read_entry(zip_t* archive, zip_uint64_t index) {
   std::string chunk(std::size_t{1} << 18, '\0');
   while (const zip_int64_t count = zip_fread(file.get(), chunk.data(), chunk.size())) {
     if (count < 0) fail("it is damaged ({})", zip_file_strerror(file.get()));
+    if (bytes.size() + count > bytes.capacity()) check_fits_in_memory(2 * bytes.capacity());
     bytes.append(chunk, 0, count);
   }
   return bytes;
@@ -114,6 +116,8 @@ Tensors read_arrays(const std::string& path) {
     fail("it is neither .npz nor .npy; make one with numpy.savez");
   } catch (const Error& error) {
     fail<FileError>("cannot read {}: {}", path, error.what());
+  } catch (const std::bad_alloc&) {
+    fail<FileError>("cannot read {}: its arrays do not fit in memory", path);
   }
 }
 

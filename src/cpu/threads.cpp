@@ -12,8 +12,9 @@
 #include <fstream>
 #include <memory>
 #include <mutex>
-#include <string>
 #include <thread>
+
+#include "base/control_group.h"
 
 namespace tfkiln::cpu {
 namespace {
@@ -25,15 +26,6 @@ void apply_quota(std::istream& quota_file, std::istream& period_file, int& cores
   if (quota_file >> quota && period_file >> period && quota > 0 && period > 0) {
     cores = std::min(cores, static_cast<int>(std::ceil(quota / period)));
   }
-}
-
-/// The process's group in the unified hierarchy, relative to its root.
-std::filesystem::path control_group() {
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    if (line.starts_with("0::")) return std::filesystem::path(line.substr(3)).relative_path();
-  }
-  return {};
 }
 
 /// Waits a moment, at first on the core and after that by offering it to others.
@@ -127,12 +119,11 @@ class Pool {
 
 int available_threads() {
   int cores = omp_get_num_procs();
-  const std::filesystem::path root = "/sys/fs/cgroup";
-  for (std::filesystem::path group = control_group();; group = group.parent_path()) {
-    std::ifstream limit(root / group / "cpu.max");
+  for (const std::filesystem::path& group : control_groups()) {
+    std::ifstream limit(group / "cpu.max");
     apply_quota(limit, limit, cores);
-    if (group.empty()) break;
   }
+  const std::filesystem::path root = control_group_root;
   std::ifstream version1_quota(root / "cpu/cpu.cfs_quota_us");
   std::ifstream version1_period(root / "cpu/cpu.cfs_period_us");
   apply_quota(version1_quota, version1_period, cores);

@@ -11,6 +11,7 @@ namespace tfkiln::cuda {
 
 /// Compiled kernels and tuning results: those that came with an engine file, then the cache on disk.
 /// Thread-safe. The disk is only a cache: an entry that is damaged or cannot be written is made again.
+/// The folder is private to the user, and any number of processes may share it.
 class RecordStore {
  public:
   /// The folder is TFKILN_CACHE_DIR, or else `tfkiln` in the user's cache folder.

@@ -35,6 +35,8 @@ DataType decode(proto::DataType type) {
 
 PartialShape decode(const proto::Shape& shape) {
   if (shape.unknown_rank()) return std::nullopt;
+  constexpr int max_rank = 254;  // TensorFlow's own.
+  if (shape.dim_size() > max_rank) fail<ModelError>("a shape has more than {} axes", max_rank);
   Shape extents;
   for (const auto& dim : shape.dim()) extents.push_back(std::max<std::int64_t>(dim.size(), -1));
   return extents;
@@ -71,7 +73,7 @@ Tensor AttributeDecoder::expand(const proto::Tensor& message, DType dtype, const
   // clang-format off
   switch (dtype) {
     case DType::boolean: fill<bool>(tensor, message.bool_val()); break;
-    case DType::int8: case DType::uint8: fill<std::uint8_t>(tensor, message.int_val()); break;
+    case DType::int8: case DType::uint8: case DType::float8: fill<std::uint8_t>(tensor, message.int_val()); break;
     case DType::int16: case DType::uint16: fill<std::uint16_t>(tensor, message.int_val()); break;
     case DType::int32: fill<std::int32_t>(tensor, message.int_val()); break;
     case DType::int64: fill<std::int64_t>(tensor, message.int64_val()); break;

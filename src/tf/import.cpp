@@ -7,7 +7,9 @@
 
 #include "base/rethrow.h"
 #include "base/text.h"
+#include "tf/expansion.h"
 #include "tf/rewrite.h"
+#include "tfkiln/cancel.h"
 
 namespace tfkiln::tf {
 namespace {
@@ -238,6 +240,7 @@ class Importer::Body {
 
 Importer::Importer(const proto::MetaGraph& model, Functions& functions)
     : functions_(&functions), nodes_(index_nodes(model.graph_def().node())) {
+  check_expansion(model.graph_def());
   for (const proto::Op& op : model.meta_info_def().stripped_op_list().op()) ops_[op.name()] = &op;
   for (const proto::Function& function : model.graph_def().library().function()) {
     library_[function.signature().name()] = &function;
@@ -290,6 +293,7 @@ Function Importer::import(const proto::Function& function, const Bindings& bindi
 }
 
 Function Importer::finish(Function function) {
+  check_cancelled();
   inline_calls(function, *functions_);
   simplify_assertions(function, *functions_);
   extract_frames(function, *functions_);

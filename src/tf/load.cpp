@@ -205,6 +205,8 @@ FrozenGraph load(const std::string& path, const LoadOptions& options) {
     return Loader(choose_meta_graph(file.contents(), options.tags)).load(options, file.folder());
   } catch (const ModelError&) {
     rethrow_about(path);
+  } catch (const std::bad_alloc&) {
+    rethrow_about(path);
   }
 }
 

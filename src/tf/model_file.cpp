@@ -10,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "base/unicode.h"
 
 namespace tfkiln::tf {
 namespace {
@@ -22,6 +23,24 @@ std::optional<fs::path> saved_model_in(const fs::path& folder) {
     if (std::error_code error; fs::exists(fs::symlink_status(folder / name, error))) return folder / name;
   }
   return std::nullopt;
+}
+
+/// What to do with a folder that holds something else; empty if that is nothing known.
+std::string advice_on(const fs::path& folder) {
+  std::error_code ignored;
+  if (fs::exists(folder / "model.weights.h5", ignored)) {
+    return "; it is an unpacked .keras file, so load it in Keras and give the folder that model.export() "
+           "writes";
+  }
+  if (fs::exists(folder / "checkpoint", ignored)) {
+    return "; it is a training checkpoint, so restore it in TensorFlow and export a SavedModel";
+  }
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    if (saved_model_in(entry.path()) || entry.path().extension() == ".pb") {
+      return text("; did you mean {}?", entry.path().string());
+    }
+  }
+  return {};
 }
 
 /// The SavedModel in a folder, or in the highest of its numbered versions.
@@ -38,8 +57,8 @@ fs::path find_saved_model(const fs::path& folder) {
   }
   if (error) fail<FileError>("cannot read {}: {}", folder.string(), error.message());
   if (versions.empty()) {
-    fail<FileError>("{} is not a SavedModel: it holds no saved_model.pb, and no numbered folder with one",
-                    folder.string());
+    fail<FileError>("{} is not a SavedModel: it holds no saved_model.pb, and no numbered folder with one{}",
+                    folder.string(), advice_on(folder));
   }
   return versions.rbegin()->second;
 }
@@ -76,6 +95,15 @@ void refuse_other_formats(const fs::path& path, std::string_view bytes) {
   }
 }
 
+/// No binary message starts as a mark does, since that would be a field of an invalid wire type.
+std::string_view without_byte_order_mark(const fs::path& path, std::string_view bytes, std::string& storage) {
+  try {
+    return as_utf8(bytes, storage);
+  } catch (const Error& error) {
+    fail<FileError>("{} is damaged: {}", path.string(), error.what());
+  }
+}
+
 struct FirstError : protobuf::io::ErrorCollector {
   void RecordError(int line, protobuf::io::ColumnNumber /*column*/, absl::string_view message) override {
     if (description.empty()) description = text("line {}: {}", line + 1, std::string(message));
@@ -96,7 +124,6 @@ std::string parse(std::string_view bytes, protobuf::Message& message,
                   bool (*is_filled)(const protobuf::Message&)) {
   if (message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) && is_filled(message)) return {};
   message.Clear();
-  if (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
   const bool is_text = std::ranges::none_of(bytes.substr(0, 256), [](unsigned char letter) {
     return letter < ' ' && letter != '\t' && letter != '\n' && letter != '\r';
   });
@@ -129,7 +156,8 @@ ModelFile::ModelFile(const std::string& path)
   std::error_code ignored;
   const fs::path file = fs::is_directory(path, ignored) ? find_saved_model(path) : fs::path(path);
   const Tensor stored = read_data_file(file);
-  const std::string_view bytes = bytes_of(stored);
+  std::string converted;
+  const std::string_view bytes = without_byte_order_mark(file, bytes_of(stored), converted);
   refuse_other_formats(file, bytes);
 
   proto::Graph& graph = *contents_->add_meta_graphs()->mutable_graph_def();
