@@ -8,6 +8,7 @@
 #include "base/rethrow.h"
 #include "base/text.h"
 #include "tf/expansion.h"
+#include "tf/op_signatures.h"
 #include "tf/rewrite.h"
 #include "tfkiln/cancel.h"
 
@@ -43,20 +44,43 @@ Bindings substitute(const Repeated<proto::NamedAttribute>& attributes, const Bin
   return bindings;
 }
 
-Group to_group(const proto::Op::Argument& argument) {
-  return {argument.name(),
-          argument.number_attr().empty() ? argument.type_list_attr() : argument.number_attr()};
+void bind_placeholders(Repeated<proto::NamedAttribute>& attributes, const Bindings& bindings) {
+  for (proto::NamedAttribute& attribute : attributes) {
+    proto::Attribute& value = *attribute.mutable_value();
+    if (value.has_placeholder()) {
+      value = *bindings.at(value.placeholder());
+    } else if (value.has_func()) {
+      bind_placeholders(*value.mutable_func()->mutable_attr(), bindings);
+    } else if (value.has_list()) {
+      for (proto::FunctionCall& call : *value.mutable_list()->mutable_func()) {
+        bind_placeholders(*call.mutable_attr(), bindings);
+      }
+    }
+  }
 }
 
-int group_size(const Group& group, const Bindings& attributes) {
-  if (group.count.empty()) return 1;
-  const auto found = attributes.find(group.count);
+/// An op's or a function's inputs and outputs come in named groups. Inside a function, an edge names its
+/// source as "node:group:position".
+int group_size(const proto::Op::Argument& group, const Bindings& attributes) {
+  const std::string& name = group.number_attr().empty() ? group.type_list_attr() : group.number_attr();
+  if (name.empty()) return 1;
+  const auto found = attributes.find(name);
   if (found == attributes.end()) return 0;
   constexpr std::int64_t most = 1 << 16;
   const proto::Attribute& count = *found->second;
   return static_cast<int>(
       std::clamp<std::int64_t>(count.has_list() ? count.list().type_size() : count.i(), 0, most));
 }
+
+DataType type_in_group(const proto::Op::Argument& group, int position, const Bindings& attributes) {
+  const auto found = attributes.find(group.type_attr().empty() ? group.type_list_attr() : group.type_attr());
+  if (found == attributes.end()) return decode(group.type());
+  const proto::Attribute& type = *found->second;
+  return decode(position < type.list().type_size() ? type.list().type(position) : type.type());
+}
+
+/// The attribute that holds a node's position among the importer's sources.
+constexpr std::string_view source_attribute = "_source";
 
 /// Attributes that start with an underscore are hints, some of them large. Only these matter.
 bool is_kept(std::string_view key) {
@@ -90,8 +114,8 @@ std::string TensorName::str() const { return text("{}:{}", node, output); }
 /// The nodes of a graph or function that are reached from the names asked for.
 class Importer::Body {
  public:
-  Body(Importer& importer, const NodeIndex& index, Bindings bindings)
-      : importer_(&importer), index_(&index), bindings_(std::move(bindings)) {}
+  Body(Importer& importer, const NodeIndex& index, const Bindings& bindings)
+      : importer_(&importer), index_(&index), bindings_(std::make_shared<const Bindings>(bindings)) {}
 
   /// Makes `node` stand for the tensor `name`.
   void replace(std::string_view name, Node node) {
@@ -105,8 +129,10 @@ class Importer::Body {
   /// Adds the tensors of a function's input group, which an edge may also name all at once.
   void add_arguments(const proto::Op::Argument& argument) {
     std::vector<Edge>& edges = arguments_[argument.name()];
-    for (int i = group_size(to_group(argument), bindings_); i > 0; --i) {
-      edges.push_back({add(make_argument(argument.name(), std::ssize(function_.nodes))), 0});
+    for (int i = 0; i < group_size(argument, *bindings_); ++i) {
+      Node node = make_argument(argument.name(), std::ssize(function_.nodes));
+      if (is_rewritten()) node.attributes["T"] = type_in_group(argument, i, *bindings_);
+      edges.push_back({add(std::move(node)), 0});
     }
   }
 
@@ -131,6 +157,8 @@ class Importer::Body {
   }
 
  private:
+  bool is_rewritten() const { return importer_->purpose_ == Purpose::rewrite; }
+
   int add(Node node) {
     function_.nodes.push_back(std::move(node));
     return static_cast<int>(function_.nodes.size()) - 1;
@@ -189,14 +217,17 @@ class Importer::Body {
     const proto::Node& message = message_of(node);
     const TensorName name(input);
     const int id = reach(node);
-    const std::vector<Group> groups = importer_->output_groups(message.op());
+    const proto::Op* signature = importer_->signature_of(message.op());
+    const auto& groups = (signature != nullptr ? *signature : proto::Op::default_instance()).output_arg();
     if (groups.empty() && sole_groups_.emplace(id, wanted).first->second != wanted) {
       unordered_.insert(id);
     }
-    const Bindings attributes = groups.empty() ? Bindings{} : substitute(message.attr(), bindings_);
+    const Bindings attributes = groups.empty() ? Bindings{} : substitute(message.attr(), *bindings_);
     int first = 0;
     auto group = groups.begin();
-    for (; group != groups.end() && group->name != wanted; ++group) first += group_size(*group, attributes);
+    for (; groups.size() > 1 && group != groups.end() && group->name() != wanted; ++group) {
+      first += group_size(*group, attributes);
+    }
     if (!groups.empty() && group == groups.end()) fail<ModelError>("there is no tensor \"{}\"", input);
     const int count = name.node == input && !groups.empty() ? group_size(*group, attributes) : 1;
     for (int i = 0; i < count; ++i) edges.push_back({id, first + std::min(name.output, 1 << 24) + i});
@@ -207,13 +238,13 @@ class Importer::Body {
     for (int position = 0; const std::string_view input : message.input()) {
       if (input.starts_with('^')) {
         node.controls.push_back(control(input.substr(1)));
-      } else if (position++ < used_inputs(message)) {
+      } else if (is_rewritten() || position++ < used_inputs(message)) {
         resolve(input, node.inputs);
       }
     }
-    const Bindings attributes = substitute(message.attr(), bindings_);
+    const Bindings attributes = substitute(message.attr(), *bindings_);
     const auto resolve_function = [this](const proto::FunctionCall& call) {
-      return importer_->instantiate(call.name(), substitute(call.attr(), bindings_));
+      return importer_->instantiate(call.name(), substitute(call.attr(), *bindings_));
     };
     for (const auto& [key, value] : attributes) {
       if (is_kept(key)) node.attributes.emplace(key, importer_->decoder_.decode(*value, resolve_function));
@@ -222,12 +253,21 @@ class Importer::Body {
       node.attributes["f"] = importer_->instantiate(node.op, attributes);
       node.op = "StatefulPartitionedCall";
     }
+    if (is_rewritten()) remember_source(node, message);
     return node;
+  }
+
+  void remember_source(Node& node, const proto::Node& message) const {
+    node.attributes.emplace(source_attribute, std::ssize(importer_->sources_));
+    importer_->sources_.push_back({&message, bindings_});
+    if (is_call(node) && importer_->has_undeclared_op(node.get<FunctionName>("f"))) {
+      node.attributes.emplace(kept_call_attribute, true);
+    }
   }
 
   Importer* importer_;
   const NodeIndex* index_;
-  Bindings bindings_;
+  std::shared_ptr<const Bindings> bindings_;
   Function function_;
   std::map<std::pair<std::string_view, int>, int> replaced_;
   std::map<std::string_view, std::vector<Edge>> arguments_;
@@ -238,8 +278,8 @@ class Importer::Body {
   std::set<int> unordered_;
 };
 
-Importer::Importer(const proto::MetaGraph& model, Functions& functions)
-    : functions_(&functions), nodes_(index_nodes(model.graph_def().node())) {
+Importer::Importer(const proto::MetaGraph& model, Functions& functions, Purpose purpose)
+    : functions_(&functions), purpose_(purpose), nodes_(index_nodes(model.graph_def().node())) {
   check_expansion(model.graph_def());
   for (const proto::Op& op : model.meta_info_def().stripped_op_list().op()) ops_[op.name()] = &op;
   for (const proto::Function& function : model.graph_def().library().function()) {
@@ -253,12 +293,29 @@ const proto::Node* Importer::find(std::string_view name) const {
   return found == nodes_.end() ? nullptr : found->second;
 }
 
-std::vector<Group> Importer::output_groups(const std::string& op) const {
+const proto::Op* Importer::signature_of(std::string_view op) const {
   const auto found = ops_.find(op);
-  if (found == ops_.end()) return tf::output_groups(op);
-  std::vector<Group> groups;
-  for (const proto::Op::Argument& output : found->second->output_arg()) groups.push_back(to_group(output));
-  return groups;
+  return found == ops_.end() ? builtin_signature(op) : found->second;
+}
+
+const proto::Node* Importer::source_of(const Node& node) const {
+  return node.has(source_attribute) ? sources_[node.get<std::int64_t>(source_attribute)].message : nullptr;
+}
+
+proto::Node Importer::instance_of(const Node& node) const {
+  const Source& source = sources_[node.get<std::int64_t>(source_attribute)];
+  proto::Node instance = *source.message;
+  bind_placeholders(*instance.mutable_attr(), *source.bindings);
+  return instance;
+}
+
+/// Outside a function, an edge gives an output's number, which only the op's signature can tell.
+bool Importer::has_undeclared_op(const FunctionName& name) const {
+  const auto found = functions_->find(name.name);
+  return found != functions_->end() && std::ranges::any_of(found->second.nodes, [&](const Node& node) {
+           const proto::Node* source = source_of(node);
+           return source != nullptr && signature_of(source->op()) == nullptr;
+         });
 }
 
 Function Importer::import(const Subgraph& part) {
@@ -287,7 +344,9 @@ Function Importer::import(const proto::Function& function, const Bindings& bindi
   }
   for (const proto::NamedString& entry : function.control_ret()) body.add_effect(entry.value());
   for (const proto::Node& node : function.node_def()) {
-    if (has_effect(node.op())) body.add_effect(node.name());
+    const proto::Op* signature = purpose_ == Purpose::rewrite ? signature_of(node.op()) : nullptr;
+    const bool must_run = signature != nullptr && signature->is_stateful() && function.control_ret().empty();
+    if (must_run || has_effect(node.op())) body.add_effect(node.name());
   }
   return finish(std::move(body).finish());
 }
@@ -295,9 +354,11 @@ Function Importer::import(const proto::Function& function, const Bindings& bindi
 Function Importer::finish(Function function) {
   check_cancelled();
   inline_calls(function, *functions_);
-  simplify_assertions(function, *functions_);
-  extract_frames(function, *functions_);
-  prune(function);
+  if (purpose_ == Purpose::run) {
+    simplify_assertions(function, *functions_);
+    extract_frames(function, *functions_);
+  }
+  prune(function, purpose_ == Purpose::run ? Loops::refused : Loops::kept);
   node_count_ += function.nodes.size() + 1;
   if (node_count_ > max_nodes) fail<ModelError>("inlining makes more than {} nodes", max_nodes);
   return function;

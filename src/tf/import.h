@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <string_view>
@@ -9,7 +11,6 @@
 
 #include "tf/attribute_codec.h"
 #include "tf/graph.h"
-#include "tf/output_names.h"
 
 namespace tfkiln::tf {
 
@@ -31,16 +32,32 @@ struct Subgraph {
   std::vector<std::string> fetches, targets;
 };
 
+enum class Purpose : std::uint8_t {
+  /// For an engine to run.
+  run,
+  /// To be written out for TensorFlow again. Calls are inlined and nothing else changes, so TF1 loops keep
+  /// their cycles. An argument has its type as the attribute "T".
+  rewrite,
+};
+
 /// Turns parts of a protobuf graph into functions that have been through all the passes of rewrite.h. Only
 /// the nodes that a part needs are decoded, so the rest may be anything. Throws ModelError.
 class Importer {
  public:
   /// `model` must outlive the importer. What the imported parts call is added to `functions`.
-  Importer(const proto::MetaGraph& model, Functions& functions);
+  Importer(const proto::MetaGraph& model, Functions& functions, Purpose purpose = Purpose::run);
 
   Function import(const Subgraph& part);
   /// Null if the graph has no such node.
   const proto::Node* find(std::string_view name) const;
+  /// That of a function or an op. Null for a custom op that the model does not declare.
+  const proto::Op* signature_of(std::string_view op) const;
+
+  // With Purpose::rewrite:
+  /// The message that a node was read from. Null for the nodes that inlining adds.
+  const proto::Node* source_of(const Node& node) const;
+  /// That message, with the values that its function's attributes have in this call.
+  proto::Node instance_of(const Node& node) const;
 
  private:
   class Body;
@@ -51,9 +68,16 @@ class Importer {
   FunctionName instantiate(const std::string& name, const Bindings& attributes);
   Function import(const proto::Function& function, const Bindings& bindings);
   Function finish(Function function);
-  std::vector<Group> output_groups(const std::string& op) const;
+  bool has_undeclared_op(const FunctionName& name) const;
+
+  struct Source {
+    const proto::Node* message;
+    std::shared_ptr<const Bindings> bindings;
+  };
 
   Functions* functions_;
+  Purpose purpose_;
+  std::vector<Source> sources_;
   NodeIndex nodes_;
   std::unordered_map<std::string_view, const proto::Function*> library_;
   /// The ops and functions that the model defines.

@@ -7,8 +7,6 @@
 namespace tfkiln::tf {
 namespace {
 
-bool stays_a_call(const Node& node) { return node.has("_tpu_replicate") || node.has("_xla_compile_id"); }
-
 class Inliner {
  public:
   explicit Inliner(Function& caller)
@@ -78,7 +76,7 @@ class Inliner {
       }
       node.op = "Identity";
       node.inputs = {call.inputs[index]};
-      node.attributes.clear();
+      node.attributes.erase("index");
     }
     return node;
   }
@@ -102,6 +100,11 @@ class Inliner {
 
 bool is_call(const Node& node) {
   return node.op == "PartitionedCall" || node.op == "StatefulPartitionedCall" || node.op == "BatchFunction";
+}
+
+bool stays_a_call(const Node& node) {
+  return is_call(node) &&
+         (node.has("_tpu_replicate") || node.has("_xla_compile_id") || node.has(kept_call_attribute));
 }
 
 void inline_calls(Function& caller, const Functions& functions) {

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "tf/import.h"
 #include "tf/initializers.h"
+#include "tf/meta_graph.h"
 #include "tf/model_file.h"
 #include "tf/rewrite.h"
 
@@ -18,19 +19,6 @@ using Tags = std::set<std::string>;
 
 Tags tags_of(const proto::MetaGraph& model) {
   return {model.meta_info_def().tags().begin(), model.meta_info_def().tags().end()};
-}
-
-const proto::MetaGraph& choose_meta_graph(const proto::SavedModel& saved,
-                                          const std::vector<std::string>& tags) {
-  if (tags.empty() && saved.meta_graphs_size() == 1) return saved.meta_graphs(0);
-  const Tags wanted = tags.empty() ? Tags{"serve"} : Tags(tags.begin(), tags.end());
-  std::vector<std::string> offered;
-  for (const proto::MetaGraph& model : saved.meta_graphs()) {
-    if (tags_of(model) == wanted) return model;
-    offered.push_back("{" + join(tags_of(model), ",") + "}");
-  }
-  fail<ModelError>("no meta graph has the tags {{{}}}; the tag sets are {}", join(wanted, ","),
-                   join(offered));
 }
 
 /// A sparse or ragged tensor gives one port for each of its parts.
@@ -57,20 +45,6 @@ std::vector<Port> sorted_ports(const Entries& entries) {
   for (const proto::Signature::Entry& entry : entries) add_ports(entry.key(), entry.value(), ports);
   std::ranges::sort(ports, {}, &Port::key);
   return ports;
-}
-
-std::vector<Signature> signatures_of(const proto::MetaGraph& model) {
-  const Tags tags = tags_of(model);
-  std::vector<Signature> signatures;
-  for (const auto& entry : model.signature_def()) {
-    if (entry.key().starts_with("__saved_model_")) continue;
-    signatures.push_back({.tags = {tags.begin(), tags.end()},
-                          .key = entry.key(),
-                          .inputs = sorted_ports(entry.value().inputs()),
-                          .outputs = sorted_ports(entry.value().outputs())});
-  }
-  std::ranges::sort(signatures, {}, &Signature::key);
-  return signatures;
 }
 
 Signature choose_signature(const std::vector<Signature>& signatures, const std::string& key) {
@@ -196,13 +170,45 @@ class Loader {
 
 }  // namespace
 
+const proto::MetaGraph& choose_meta_graph(const ModelFile& file, const std::vector<std::string>& tags) {
+  const proto::SavedModel& saved = file.contents();
+  if (!file.folder() || (tags.empty() && saved.meta_graphs_size() == 1)) return saved.meta_graphs(0);
+  const Tags wanted = tags.empty() ? Tags{"serve"} : Tags(tags.begin(), tags.end());
+  std::vector<std::string> offered;
+  for (const proto::MetaGraph& model : saved.meta_graphs()) {
+    if (tags_of(model) == wanted) return model;
+    offered.push_back("{" + join(tags_of(model), ",") + "}");
+  }
+  fail<ModelError>("no meta graph has the tags {{{}}}; the tag sets are {}", join(wanted, ","),
+                   join(offered));
+}
+
+std::vector<Signature> signatures_of(const proto::MetaGraph& model) {
+  const Tags tags = tags_of(model);
+  std::vector<Signature> signatures;
+  for (const auto& entry : model.signature_def()) {
+    if (entry.key().starts_with("__saved_model_")) continue;
+    signatures.push_back({.tags = {tags.begin(), tags.end()},
+                          .key = entry.key(),
+                          .inputs = sorted_ports(entry.value().inputs()),
+                          .outputs = sorted_ports(entry.value().outputs())});
+  }
+  std::ranges::sort(signatures, {}, &Signature::key);
+  return signatures;
+}
+
+FrozenGraph load(const proto::MetaGraph& model, const LoadOptions& options,
+                 const std::optional<std::filesystem::path>& folder) {
+  if (!folder && !(options.tags.empty() && options.signature.empty())) {
+    fail<ModelError>("a GraphDef has neither tags nor signatures; name the tensors to fetch");
+  }
+  return Loader(model).load(options, folder);
+}
+
 FrozenGraph load(const std::string& path, const LoadOptions& options) {
   const ModelFile file(path);
   try {
-    if (!file.folder() && !(options.tags.empty() && options.signature.empty())) {
-      fail<ModelError>("a GraphDef has neither tags nor signatures; name the tensors to fetch");
-    }
-    return Loader(choose_meta_graph(file.contents(), options.tags)).load(options, file.folder());
+    return load(choose_meta_graph(file, options.tags), options, file.folder());
   } catch (const ModelError&) {
     rethrow_about(path);
   } catch (const std::bad_alloc&) {

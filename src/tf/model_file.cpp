@@ -155,21 +155,29 @@ ModelFile::ModelFile(const std::string& path)
     : contents_(protobuf::Arena::Create<proto::SavedModel>(&arena_)) {
   std::error_code ignored;
   const fs::path file = fs::is_directory(path, ignored) ? find_saved_model(path) : fs::path(path);
-  const Tensor stored = read_data_file(file);
+  if (read(bytes_of(read_data_file(file)), file)) folder_ = fs::absolute(file).parent_path();
+}
+
+ModelFile::ModelFile(std::string_view bytes, const std::string& name)
+    : contents_(protobuf::Arena::Create<proto::SavedModel>(&arena_)) {
+  if (read(bytes, name)) fail<FileError>("{} is a SavedModel, not a GraphDef; give its folder", name);
+}
+
+bool ModelFile::read(std::string_view bytes, const fs::path& file) {
   std::string converted;
-  const std::string_view bytes = without_byte_order_mark(file, bytes_of(stored), converted);
+  bytes = without_byte_order_mark(file, bytes, converted);
   refuse_other_formats(file, bytes);
 
   proto::Graph& graph = *contents_->add_meta_graphs()->mutable_graph_def();
   std::string error = parse(bytes, graph, has_nodes);
-  if (has_nodes(graph)) return;
+  if (has_nodes(graph)) return false;
   contents_->Clear();
   if (std::string other = parse(bytes, *contents_, has_graph); error.empty()) error = std::move(other);
   if (!has_graph(*contents_)) {
     fail<FileError>("{} is damaged, or neither a SavedModel nor a GraphDef{}{}", file.string(),
                     error.empty() ? "" : ": ", error);
   }
-  folder_ = fs::absolute(file).parent_path();
+  return true;
 }
 
 }  // namespace tfkiln::tf

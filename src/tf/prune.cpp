@@ -15,7 +15,7 @@ int predecessor(const Node& node, std::size_t position) {
 }
 
 /// The roots and all that they depend on, each after its predecessors.
-std::vector<int> post_order(const Function& function, const std::vector<int>& roots) {
+std::vector<int> post_order(const Function& function, std::vector<int> roots, Loops loops) {
   enum class Visit : std::uint8_t { none, open, done };
   std::vector<Visit> visits(function.nodes.size(), Visit::none);
   std::vector<int> order;
@@ -28,11 +28,14 @@ std::vector<int> post_order(const Function& function, const std::vector<int>& ro
     visits[id] = Visit::open;
     stack.emplace_back(id, 0);
   };
-  for (const int root : roots) {
-    enter(root);
+  for (std::size_t i = 0; i < roots.size(); ++i) {
+    enter(roots[i]);
     while (!stack.empty()) {
       const int id = stack.back().first;
-      if (const int next = predecessor(function.nodes[id], stack.back().second++); next >= 0) {
+      const int next = predecessor(function.nodes[id], stack.back().second++);
+      if (next >= 0 && loops == Loops::kept && function.nodes[next].op.ends_with("NextIteration")) {
+        roots.push_back(next);
+      } else if (next >= 0) {
         enter(next);
       } else {
         visits[id] = Visit::done;
@@ -46,18 +49,20 @@ std::vector<int> post_order(const Function& function, const std::vector<int>& ro
 
 }  // namespace
 
-void prune(Function& function) {
+void prune(Function& function, Loops loops) {
   std::vector<int> roots = function.effects;
   for (const Edge& result : function.results) roots.push_back(result.node);
-  std::vector<int> needed = post_order(function, roots);
+  std::vector<int> needed = post_order(function, std::move(roots), loops);
   std::ranges::sort(needed);
 
   std::vector<int> position(function.nodes.size(), -1);
   std::vector<Node> nodes;
   nodes.reserve(needed.size());
-  for (const int id : post_order(function, needed)) {
+  for (const int id : post_order(function, needed, loops)) {
     position[id] = static_cast<int>(nodes.size());
-    Node& node = nodes.emplace_back(std::move(function.nodes[id]));
+    nodes.push_back(std::move(function.nodes[id]));
+  }
+  for (Node& node : nodes) {
     for (Edge& input : node.inputs) input.node = position[input.node];
     for (int& control : node.controls) control = position[control];
   }

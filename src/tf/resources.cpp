@@ -23,13 +23,16 @@ struct Writes {
 
 class WriteFinder {
  public:
-  explicit WriteFinder(const Functions& functions) : functions_(&functions) {}
+  WriteFinder(const Functions& functions, WritesInput writes)
+      : functions_(&functions), writes_input_(std::move(writes)) {}
 
   Writes of(const Function& function) {
     Writes writes;
     std::vector<Edge> handles;
     for (const Node& node : function.nodes) {
-      if (writes_variable(node.op) && !node.inputs.empty()) handles.push_back(node.inputs[0]);
+      for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+        if (writes_input_(node, i)) handles.push_back(node.inputs[i]);
+      }
       // A branch's arguments follow the predicate.
       const int first = node.op.ends_with("If") || node.op.ends_with("Case") ? 1 : 0;
       for (const std::string& name : callees(node)) {
@@ -77,6 +80,7 @@ class WriteFinder {
   }
 
   const Functions* functions_;
+  WritesInput writes_input_;
   std::map<std::string, Writes> known_;
 };
 
@@ -115,8 +119,12 @@ bool writes_variable(std::string_view op) {
          (op.starts_with("Scatter") && op != "ScatterNd" && op != "ScatterNdNonAliasingAdd");
 }
 
-std::set<std::string, std::less<>> find_written_variables(const Function& main, const Functions& functions) {
-  return WriteFinder(functions).of(main).variables;
+std::set<std::string, std::less<>> find_written_variables(const Function& main, const Functions& functions,
+                                                          const WritesInput& writes) {
+  const WritesInput first = [](const Node& node, std::size_t i) {
+    return i == 0 && writes_variable(node.op);
+  };
+  return WriteFinder(functions, writes ? writes : first).of(main).variables;
 }
 
 void trim_initializers(FrozenGraph& graph) {
