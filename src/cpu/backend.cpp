@@ -7,6 +7,7 @@
 #include "base/pages.h"
 #include "base/text.h"
 #include "cpu/chain.h"
+#include "cpu/eight_bit.h"
 #include "cpu/legalize.h"
 
 namespace tfkiln::cpu {
@@ -153,7 +154,8 @@ class CpuExecutable final : public plan::Executable {
 
 class CpuBackend final : public plan::Backend {
  public:
-  CpuBackend(int threads, Progress progress) : threads_(threads), progress_(std::move(progress)) {}
+  CpuBackend(int threads, Precision precision, Progress progress)
+      : threads_(threads), precision_(precision), progress_(std::move(progress)) {}
 
   std::string name() const override { return text("cpu ({} thread{})", threads_, threads_ == 1 ? "" : "s"); }
 
@@ -162,8 +164,13 @@ class CpuBackend final : public plan::Backend {
                                            progress_);
   }
 
+  bool gains_from_8_bits(const ir::Graph& graph, ir::NodeId product) const override {
+    return precision_ == Precision::int8 && gains_from_bytes(graph, graph[product]);
+  }
+
  private:
   int threads_;
+  Precision precision_;
   Progress progress_;
   WeightCache weights_;
 };
@@ -178,7 +185,7 @@ std::unique_ptr<plan::Backend> make_backend(plan::BackendOptions options) {
   }
 
   return std::make_unique<CpuBackend>(options.threads == 0 ? available_threads() : options.threads,
-                                      std::move(options.progress));
+                                      options.precision, std::move(options.progress));
 }
 
 }  // namespace tfkiln::cpu

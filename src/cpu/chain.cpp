@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/text.h"
+#include "cpu/eight_bit.h"
 #include "cpu/kernels.h"
 #include "cpu/window.h"
 
@@ -25,7 +26,8 @@ struct Rows {
 bool is_layer(const Planner& planner, const Group& group) {
   if (group.kind != Group::Kind::compute) return false;
   const ir::Node& node = planner.node(group.anchor);
-  if (node.type.dtype != DType::float32 || node.type.rank() != 4) return false;
+  if (node.type.dtype != DType::float32 || node.type.rank() != 4 || is_byte_product(planner.graph(), node))
+    return false;
   if (!node.is<ir::Conv>()) return node.is<ir::Pool>();
   const Tensor* filter = planner.constant(group.operands[1].buffer);
   const ConvMethod method = choose_conv_method(planner, group);

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "cpu/scalar_loops.h"
+#include "cpu/simd/eight_bit.h"
 #include "cpu/simd/routines.h"
 
 namespace tfkiln::cpu {
@@ -122,10 +123,11 @@ int Interpreter::translate(Planner& planner, const passes::Program& program,
       step.reduce = reduce_loop(instruction.op, dtype);
       break;
     case Kind::map:
-      step.map = instruction.op == ir::ScalarOp::select    ? select_loop(dtype)
-                 : instruction.op == ir::ScalarOp::cast    ? cast_loop(operand, dtype)
-                 : instruction.op == ir::ScalarOp::bitcast ? cast_loop(dtype, dtype)
-                                                           : map_loop(instruction.op, operand);
+      step.map = instruction.op == ir::ScalarOp::select     ? select_loop(dtype)
+                 : instruction.op == ir::ScalarOp::cast     ? cast_loop(operand, dtype)
+                 : instruction.op == ir::ScalarOp::quantize ? simd::quantize_loop(dtype)
+                 : instruction.op == ir::ScalarOp::bitcast  ? cast_loop(dtype, dtype)
+                                                            : map_loop(instruction.op, operand);
       break;
     default:
       break;

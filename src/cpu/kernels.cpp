@@ -1,5 +1,7 @@
 #include "cpu/kernels.h"
 
+#include "cpu/eight_bit.h"
+
 namespace tfkiln::cpu {
 namespace {
 
@@ -19,6 +21,7 @@ Kernel compile_conv(Planner& planner, const passes::Group& group) {
 Kernel compile_compute(Planner& planner, const passes::Group& group) {
   const ir::Node& node = planner.node(group.anchor);
   if (node.is<ir::Attention>()) return attention_kernel(planner, group);
+  if (is_byte_product(planner.graph(), node)) return byte_product_kernel(planner, group);
   if (node.type.dtype != DType::float32) return plain_kernel(planner, group);
   if (node.is<ir::Conv>()) return compile_conv(planner, group);
   return node.is<ir::Dot>() ? dot_kernel(planner, group) : channelwise_kernel(planner, group);

@@ -4,7 +4,7 @@
 
 #include "base/dtype.h"
 #include "cpu/block.h"
-#include "ir/evaluate.h"
+#include "cpu/eight_bit.h"
 #include "passes/rewriter.h"
 
 namespace tfkiln::cpu {
@@ -22,7 +22,7 @@ bool only_copies(const ir::Node& node) {
 /// The dtype in which the node takes an operand, or gives a result, of `dtype`.
 DType working_dtype(const ir::Node& node, DType dtype) {
   if (node.operands.empty() || only_copies(node)) return dtype;
-  if (is_half(dtype)) return DType::float32;
+  if (is_half(dtype) || dtype == DType::float8) return DType::float32;
   return !is_float(dtype) && (node.is<ir::Dot>() || node.is<ir::Conv>()) ? DType::int64 : dtype;
 }
 
@@ -106,11 +106,9 @@ Value respell(passes::Rewriter& rewriter, ir::NodeId id) {
   ir::Node node = rewriter[id];
   std::vector<Value> operands = rewriter.operands(id);
   for (Value& operand : operands) {
-    const DType dtype = working_dtype(node, operand.dtype());
-    const Tensor* constant = operand.constant();
-    operand = constant != nullptr && dtype != operand.dtype()
-                  ? rewriter.builder().constant(ir::cast(*constant, dtype))
-                  : ir::cast(operand, dtype);
+    const bool is_constant = operand.node().is<ir::Constant>();
+    operand = ir::cast(operand, working_dtype(node, operand.dtype()));
+    if (is_constant) operand = rewriter.builder().fold(operand);
   }
   if (is_dot_with_vector(rewriter.graph(), node)) return sum_of_products(operands[0], operands[1]);
   if (has_depth_multiplier(rewriter.graph(), node)) {
@@ -127,6 +125,7 @@ Value respell(passes::Rewriter& rewriter, ir::NodeId id) {
 
 ir::Graph legalize(ir::Graph graph) {
   const auto needs_respelling = [&](const ir::Node& node) {
+    if (is_byte_product(graph, node)) return false;
     return needs_casts(graph, node) || is_dot_with_vector(graph, node) || has_depth_multiplier(graph, node) ||
            pixels_to_join(graph, node) > 1;
   };

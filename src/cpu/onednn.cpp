@@ -1,26 +1,46 @@
-#include <omp.h>
+#include "cpu/onednn.h"
 
-#include <oneapi/dnnl/dnnl.hpp>
+#include <omp.h>
 
 #include "base/text.h"
 #include "cpu/epilogue.h"
 #include "cpu/kernels.h"
 
 namespace tfkiln::cpu {
-namespace {
-
-using Descriptor = dnnl::memory::desc;
-using Tag = dnnl::memory::format_tag;
-constexpr auto f32 = dnnl::memory::data_type::f32;
+namespace onednn {
 
 const dnnl::engine& engine() {
   static const dnnl::engine instance(dnnl::engine::kind::cpu, 0);
   return instance;
 }
 
-dnnl::memory wrap(const Descriptor& descriptor, const void* data) {
+dnnl::memory wrap(const dnnl::memory::desc& descriptor, const void* data) {
   return {descriptor, engine(), const_cast<void*>(data)};
 }
+
+std::string describe_layout(const dnnl::memory::desc& descriptor) {
+  return text("{}; {}; {}; {}", join(descriptor.get_dims()), join(descriptor.get_strides()),
+              join(descriptor.get_inner_blks()), join(descriptor.get_inner_idxs()));
+}
+
+SingleThreaded::SingleThreaded() : previous_(omp_get_max_threads()) { omp_set_num_threads(1); }
+SingleThreaded::~SingleThreaded() { omp_set_num_threads(previous_); }
+
+void execute(const dnnl::primitive& primitive, const std::unordered_map<int, dnnl::memory>& arguments) {
+  const SingleThreaded single;
+  dnnl::stream stream(engine());
+  primitive.execute(stream, arguments);
+  stream.wait();
+}
+
+}  // namespace onednn
+
+namespace {
+
+using namespace onednn;
+using Descriptor = dnnl::memory::desc;
+using Tag = dnnl::memory::format_tag;
+constexpr auto f32 = dnnl::memory::data_type::f32;
 
 /// oneDNN lists the channels second, wherever they lie.
 Descriptor channels_last(Shape shape) {
@@ -37,25 +57,6 @@ Descriptor grouped_filter(const passes::View& filter, Index groups) {
   extents.insert(extents.end(), filter.extents.begin(), filter.extents.end() - 2);
   strides.insert(strides.end(), dense.begin(), dense.end() - 2);
   return {extents, f32, strides};
-}
-
-/// Keeps oneDNN on the calling thread, so that OpenMP starts no second pool.
-class SingleThreaded {
- public:
-  SingleThreaded() { omp_set_num_threads(1); }
-  ~SingleThreaded() { omp_set_num_threads(previous_); }
-  SingleThreaded(const SingleThreaded&) = delete;
-  SingleThreaded& operator=(const SingleThreaded&) = delete;
-
- private:
-  int previous_ = omp_get_max_threads();
-};
-
-void execute(const dnnl::primitive& primitive, const std::unordered_map<int, dnnl::memory>& arguments) {
-  const SingleThreaded single;
-  dnnl::stream stream(engine());
-  primitive.execute(stream, arguments);
-  stream.wait();
 }
 
 /// Each task convolves one band of rows of one image.
@@ -151,9 +152,7 @@ class Convolution {
       filter_ = planner.temporary(packed.get_size());
       return;
     }
-    const std::string layout =
-        text("oneDNN {}; {}; {}; {}", join(packed.get_dims()), join(packed.get_strides()),
-             join(packed.get_inner_blks()), join(packed.get_inner_idxs()));
+    const std::string layout = "oneDNN " + describe_layout(packed);
     packed_ = planner.packed(buffer, layout, packed.get_size(),
                              [&](void* memory) { pack(weights->data(), memory); });
   }

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstring>
 
+#include "cpu/simd/eight_bit.h"
 #include "cpu/simd/routines.h"
 #include "cpu/strided.h"
 #include "ir/scalar_math.h"
@@ -162,6 +163,7 @@ MapLoop select_loop(DType dtype) {
 
 MapLoop cast_loop(DType from, DType to) {
   if (const MapLoop vectorised = simd::cast(from, to)) return vectorised;
+  if (const MapLoop widening = simd::widen_loop(from, to)) return widening;
   if (from == to) {
     return visit_size(size_of(to), []<class T>(std::type_identity<T>) -> MapLoop { return cast_rows<T, T>; });
   }

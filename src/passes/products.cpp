@@ -105,6 +105,8 @@ void fold_affine_after(Rewriter& rewriter, NodeId product) {
   std::vector<Value> operands = rewriter.operands(product);
   if (affine.scales()) operands[1] = operands[1] * builder.reals(affine.scale, node.type.dtype);
   Value result = builder.emit(node, operands);
+  // Calibration knows a tensor by its origin.
+  builder.set_origin(rewriter[last].origin);
   if (affine.shifts()) result = result + builder.reals(affine.shift, node.type.dtype);
   rewriter.replace(last, ir::reshape(result, rewriter[last].type.shape));
 }
