@@ -5,7 +5,6 @@ foreach(prefix IN LISTS CMAKE_PREFIX_PATH)
 endforeach()
 find_path(CUDA_INCLUDE_DIR nvrtc.h HINTS ${nvidia_packages} PATHS /usr/local/cuda/include REQUIRED)
 find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${nvidia_packages} ${CUDA_INCLUDE_DIR} REQUIRED)
-find_library(XXHASH_LIBRARY NAMES libxxhash.a xxhash REQUIRED)
 
 # The kernel templates, as the rows of a table of names and contents.
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cuh)
@@ -17,7 +16,7 @@ foreach(kernel IN LISTS kernels)
 endforeach()
 file(CONFIGURE OUTPUT kernel_headers.inc CONTENT "@rows@" @ONLY)
 
-tfkiln_layer(cuda tfkiln_passes tfkiln_plan ${XXHASH_LIBRARY} ${CMAKE_DL_LIBS})
+tfkiln_layer(cuda tfkiln_passes tfkiln_plan ${CMAKE_DL_LIBS})
 target_include_directories(tfkiln_cuda SYSTEM PUBLIC ${CUDA_INCLUDE_DIR} ${CUDNN_INCLUDE_DIR})
 target_include_directories(tfkiln_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 # This code only plans; the time is spent in the kernels.

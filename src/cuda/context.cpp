@@ -8,41 +8,48 @@
 
 namespace tfkiln::cuda {
 
-Context::Context(const Device& device, const Schedule& schedule, const WeightStore::Weights& weights,
-                 StreamFaults& stream_faults)
+Context::Context(const Device& device, Lane& lane, const Schedule& schedule,
+                 const WeightStore::Weights& weights, StreamFaults& stream_faults)
     : device_(device),
+      lane_(lane),
       schedule_(schedule),
       weights_(weights),
-      arena_(device.allocate(schedule.arena_bytes)),
       stream_faults_(stream_faults),
-      own_stream_(device.make_stream()),
-      finished_(device.make_event(false)),
-      addresses_(schedule.port_bytes.size()),
-      copies_(schedule.port_bytes.size()) {
+      addresses_(schedule.port_bytes.size()) {
   if (!schedule.fault_messages.empty()) faults_.emplace(device, schedule.fault_messages);
 }
 
 Context::~Context() { settle(); }
 
 void Context::settle() {
-  if (std::exchange(pending_stream_, std::nullopt)) driver().cuEventSynchronize(finished_.get());
+  if (std::exchange(pending_stream_, std::nullopt)) lane_.wait();
   if (faults_) stream_faults_.release(*faults_);
 }
 
-bool Context::is_ready_for(std::optional<void*> stream) const {
-  return !pending_stream_ || (stream && *stream == *pending_stream_) ||
-         driver().cuEventQuery(finished_.get()) == CUDA_SUCCESS;
-}
-
-void* Context::address(const plan::Binding& binding, std::size_t port) {
-  if (binding.on_device && std::bit_cast<std::uintptr_t>(binding.data) % 16 == 0) return binding.data;
-  if (!copies_[port]) copies_[port] = device_.allocate(schedule_.port_bytes[port]);
-  return copies_[port].get();
+bool Context::bind(const plan::Call& call) {
+  const auto binding = [&](std::size_t port) {
+    return port < call.inputs.size() ? call.inputs[port] : call.outputs[port - call.inputs.size()];
+  };
+  const auto room = [&](std::size_t port) {
+    const bool is_in_place =
+        binding(port).on_device && std::bit_cast<std::uintptr_t>(binding(port).data) % 16 == 0;
+    return is_in_place ? 0
+                       : round_up(static_cast<std::int64_t>(schedule_.port_bytes[port]), memory_alignment);
+  };
+  std::size_t bytes = 0;
+  for (std::size_t port = 0; port < addresses_.size(); ++port) bytes += room(port);
+  void* copy = bytes > 0 ? lane_.copies(bytes) : nullptr;
+  bool moved = false;
+  for (std::size_t port = 0; port < addresses_.size(); ++port) {
+    void* now = room(port) > 0 ? std::exchange(copy, offset_by(copy, room(port))) : binding(port).data;
+    moved = std::exchange(addresses_[port], now) != now || moved;
+  }
+  return moved;
 }
 
 Locator Context::locator() const {
   return [this](const Pointer& pointer) {
-    if (const auto offset = schedule_.arena_offset(pointer)) return offset_by(arena_.get(), *offset);
+    if (const auto offset = schedule_.arena_offset(pointer)) return offset_by(arena_, *offset);
     if (pointer.weight) return weights_.at(pointer.weight->key).get();
     if (pointer.kind == Pointer::Kind::fault)
       return faults_->flag(schedule_.fault_positions.at(pointer.node));
@@ -52,9 +59,9 @@ Locator Context::locator() const {
 
 void Context::capture() {
   movables_.clear();
-  graph_ = device_.capture(own_stream_.get(), [&] {
+  graph_ = device_.capture(lane_.own_stream(), [&] {
     for (const Step& step : schedule_.steps) {
-      step.enqueue(locator(), own_stream_.get());
+      step.enqueue(locator(), lane_.own_stream());
       bool touches_port = false;
       for_each_pointer(step.launch, [&](const Pointer& pointer) {
         touches_port =
@@ -65,7 +72,7 @@ void Context::capture() {
       const CUgraphNode* last = nullptr;
       const CUgraphEdgeData* edges = nullptr;
       std::size_t count = 0;
-      check(driver().cuStreamGetCaptureInfo(own_stream_.get(), &status, nullptr, nullptr, &last, &edges,
+      check(driver().cuStreamGetCaptureInfo(lane_.own_stream(), &status, nullptr, nullptr, &last, &edges,
                                             &count));
       movables_.push_back({&step, *last});
     }
@@ -73,28 +80,22 @@ void Context::capture() {
 }
 
 void Context::enqueue(const plan::Call& call, CUstream stream) {
-  bool moved = false;
-  std::size_t port = 0;
-  for (const auto bindings : {call.inputs, call.outputs}) {
-    for (const plan::Binding& binding : bindings) {
-      void* now = address(binding, port);
-      moved = std::exchange(addresses_[port++], now) != now || moved;
-    }
-  }
   try {
+    void* arena = lane_.arena(schedule_.arena_bytes);
+    if (std::exchange(arena_, arena) != arena) graph_ = {};
+    const bool moved = bind(call);
     if (!graph_.runnable) {
       capture();
     } else if (moved) {
       for (const auto& [step, node] : movables_) step->update(locator(), graph_.runnable.get(), node);
     }
   } catch (...) {
-    std::ranges::fill(addresses_, nullptr);
+    graph_ = {};
     throw;
   }
 
-  if (pending_stream_ && *pending_stream_ != stream)
-    check(driver().cuStreamWaitEvent(stream, finished_.get(), 0));
-  port = 0;
+  lane_.join(stream);
+  std::size_t port = 0;
   for (const plan::Binding& input : call.inputs) {
     if (input.data != addresses_[port])
       copy_async(addresses_[port], input.data, schedule_.port_bytes[port], stream);
@@ -115,7 +116,7 @@ void Context::run(const plan::Call& call) {
   // Device memory that comes with no stream was written in the order of the default one.
   CUstream stream = call.stream     ? static_cast<CUstream>(*call.stream)
                     : on_device > 0 ? nullptr
-                                    : own_stream_.get();
+                                    : lane_.own_stream();
   const bool only_enqueues = call.stream && on_device == addresses_.size();
   if (faults_) {
     if (!only_enqueues || pending_stream_ != stream) settle();
@@ -124,11 +125,11 @@ void Context::run(const plan::Call& call) {
   }
   enqueue(call, stream);
   if (only_enqueues) {
-    check(driver().cuEventRecord(finished_.get(), stream));
+    lane_.leave_pending(stream);
     pending_stream_ = stream;
     return;
   }
-  check(driver().cuStreamSynchronize(stream));
+  lane_.finish(stream);
   pending_stream_.reset();
   if (const auto message = faults_ ? faults_->take() : std::nullopt) throw InputError(*message);
 }

@@ -1,7 +1,6 @@
 #include "cuda/executable.h"
 
-#include <algorithm>
-#include <list>
+#include <map>
 #include <mutex>
 
 #include "cuda/context.h"
@@ -9,76 +8,62 @@
 namespace tfkiln::cuda {
 namespace {
 
-/// A schedule, and a pool of contexts that grows to the number of calls in flight.
+/// A schedule, and its context on each lane that it has run on.
 class Executable final : public plan::Executable {
  public:
-  Executable(const Device& device, Schedule schedule, WeightStore& store,
-             std::shared_ptr<StreamFaults> stream_faults)
-      : device_(device),
+  Executable(std::shared_ptr<Commons> commons, Schedule schedule)
+      : commons_(std::move(commons)),
         schedule_(std::move(schedule)),
-        weights_(store.provide(device, schedule_.steps)),
-        stream_faults_(std::move(stream_faults)) {}
+        weights_(commons_->weights.provide(commons_->device, weights_of(schedule_.steps))) {
+    commons_->lanes.enlist(schedule_.arena_bytes);
+  }
+  ~Executable() override { commons_->lanes.dismiss(schedule_.arena_bytes); }
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
 
-  void run(const plan::Call& call) const override { Loan(*this, call)->run(call); }
+  void run(const plan::Call& call) const override {
+    const ActiveDevice active(commons_->device);
+    const Lanes::Loan lane(commons_->lanes, call.stream);
+    context_on(*lane).run(call);
+  }
 
   std::vector<KernelProfile> profile(const plan::Call& call) const override {
-    return Loan(*this, call)->profile(call);
+    const ActiveDevice active(commons_->device);
+    const Lanes::Loan lane(commons_->lanes, call.stream);
+    return context_on(*lane).profile(call);
   }
 
-  std::size_t memory_bytes() const override {
-    const std::scoped_lock lock(mutex_);
-    return schedule_.weight_bytes + std::max<std::size_t>(contexts_, 1) * schedule_.arena_bytes;
-  }
+  /// All of it is shared.
+  std::size_t memory_bytes() const override { return 0; }
 
  private:
-  class Loan {
-   public:
-    Loan(const Executable& owner, const plan::Call& call) : owner_(owner), active_(owner.device_) {
-      // Runs enqueued on more streams than this queue behind each other rather than take more memory.
-      constexpr std::size_t most_pending = 4;
-      {
-        const std::scoped_lock lock(owner.mutex_);
-        std::list<Context>& idle = owner.idle_;
-        auto found = std::ranges::find_if(
-            idle, [&](const Context& context) { return context.is_ready_for(call.stream); });
-        if (found == idle.end() && idle.size() >= most_pending) --found;
-        if (found != idle.end()) held_.splice(held_.end(), idle, found);
-      }
-      if (!held_.empty()) return;
-      held_.emplace_back(owner.device_, owner.schedule_, owner.weights_, *owner.stream_faults_);
-      const std::scoped_lock lock(owner.mutex_);
-      ++owner.contexts_;
+  static std::vector<Pointer> weights_of(std::span<const Step> steps) {
+    std::vector<Pointer> weights;
+    for (const Step& step : steps) {
+      for_each_pointer(step.launch, [&](const Pointer& pointer) {
+        if (pointer.weight) weights.push_back(pointer);
+      });
     }
-    ~Loan() {
-      const std::scoped_lock lock(owner_.mutex_);
-      owner_.idle_.splice(owner_.idle_.begin(), held_);
-    }
-    Loan(const Loan&) = delete;
-    Loan& operator=(const Loan&) = delete;
+    return weights;
+  }
 
-    Context* operator->() { return &held_.front(); }
+  Context& context_on(Lane& lane) const {
+    const std::scoped_lock lock(mutex_);
+    return contexts_.try_emplace(&lane, commons_->device, lane, schedule_, weights_, commons_->stream_faults)
+        .first->second;
+  }
 
-   private:
-    const Executable& owner_;
-    ActiveDevice active_;
-    std::list<Context> held_;
-  };
-
-  const Device device_;
+  const std::shared_ptr<Commons> commons_;
   const Schedule schedule_;
   const WeightStore::Weights weights_;
-  const std::shared_ptr<StreamFaults> stream_faults_;
   mutable std::mutex mutex_;
-  /// The most recently used comes first.
-  mutable std::list<Context> idle_;
-  mutable std::size_t contexts_ = 0;
+  mutable std::map<const Lane*, Context> contexts_;
 };
 
 }  // namespace
 
-std::unique_ptr<plan::Executable> make_executable(const Device& device, Schedule schedule, WeightStore& store,
-                                                  std::shared_ptr<StreamFaults> stream_faults) {
-  return std::make_unique<Executable>(device, std::move(schedule), store, std::move(stream_faults));
+std::unique_ptr<plan::Executable> make_executable(std::shared_ptr<Commons> commons, Schedule schedule) {
+  return std::make_unique<Executable>(std::move(commons), std::move(schedule));
 }
 
 }  // namespace tfkiln::cuda

@@ -23,9 +23,7 @@ using Column = std::vector<double>;
 
 /// A dense layer after the norm, as a function of the norm's source times its scale.
 struct FoldedLayer {
-  Tensor filter;
-  Column bias;
-  bool fits_a_half = true;
+  ir::Constant filter, bias;
 };
 
 struct Fold {
@@ -33,29 +31,58 @@ struct Fold {
   LayerNorm norm;
   /// By reader: set for those that multiply the norm's result.
   std::vector<std::optional<FoldedLayer>> layers;
+  bool fits_halves = true;
 };
 
-FoldedLayer fold_layer(const LayerNorm& norm, const float* filter, std::int64_t features) {
-  const std::int64_t depth = std::ssize(norm.gain);
-  FoldedLayer layer{.filter = Tensor(DType::float32, {depth, features}), .bias = Column(features)};
-  // Weights that sum to zero ignore the row's mean.
-  Column centre(features);
-  for (std::int64_t k = 0; k < depth; ++k) {
-    const double share = norm.gain[k] / static_cast<double>(depth), shift = norm.shift[k];
-    for (std::int64_t n = 0; n < features; ++n) {
-      centre[n] += share * filter[k * features + n];
-      layer.bias[n] += shift * filter[k * features + n];
-    }
+ir::Constant as_constant(const Column& values) {
+  const std::vector<float> narrow(values.begin(), values.end());
+  return ir::Constant(Tensor::copy_of(DType::float32, {std::ssize(narrow)}, narrow.data()));
+}
+
+/// The sum of a filter's rows, each times its factor.
+Column weighted_rows(std::span<const float> filter, std::span<const float> factors) {
+  Column sum(filter.size() / factors.size());
+  for (std::size_t k = 0; k < factors.size(); ++k) {
+    for (std::size_t n = 0; n < sum.size(); ++n) sum[n] += double{factors[k]} * filter[k * sum.size() + n];
   }
-  float* folded = layer.filter.values<float>().data();
-  for (std::int64_t k = 0; k < depth; ++k) {
-    for (std::int64_t n = 0; n < features; ++n)
-      folded[k * features + n] = static_cast<float>(norm.gain[k] * filter[k * features + n] - centre[n]);
+  return sum;
+}
+
+/// Of a filter and a gain. Weights that sum to zero ignore the row's mean.
+Tensor centred_filter(std::span<const Tensor> sources) {
+  const std::span<const float> filter = sources[0].values<float>(), gain = sources[1].values<float>();
+  Column centre = weighted_rows(filter, gain);
+  for (double& sum : centre) sum /= static_cast<double>(gain.size());
+  Tensor folded(DType::float32, sources[0].shape());
+  float* next = folded.values<float>().data();
+  for (std::size_t k = 0; k < gain.size(); ++k) {
+    for (std::size_t n = 0; n < centre.size(); ++n)
+      *next++ = static_cast<float>(double{gain[k]} * filter[k * centre.size() + n] - centre[n]);
   }
-  layer.fits_a_half = !has_vast_element(layer.filter) && std::ranges::all_of(layer.bias, [](double value) {
-    return std::abs(value) < vast_limit / 2;
-  });
-  return layer;
+  return folded;
+}
+
+Tensor shifted_bias(std::span<const Tensor> sources) {
+  return as_constant(weighted_rows(sources[0].values<float>(), sources[1].values<float>())).value();
+}
+
+Tensor sum_of_biases(std::span<const Tensor> sources) {
+  Tensor sum(DType::float32, sources[0].shape());
+  std::ranges::transform(sources[0].values<float>(), sources[1].values<float>(), sum.values<float>().begin(),
+                         std::plus());
+  return sum;
+}
+
+/// Nothing if it would not fit halves.
+std::optional<FoldedLayer> fold_layer(const LayerNorm& norm, const ir::Constant& filter,
+                                      std::int64_t features) {
+  FoldedLayer layer{
+      ir::Constant::derive(filter.type(), "centred filter", {filter, as_constant(norm.gain)}, centred_filter),
+      ir::Constant::derive({DType::float32, {features}}, "shifted bias", {filter, as_constant(norm.shift)},
+                           shifted_bias)};
+  const bool fits =
+      layer.filter.largest_magnitude() < vast_limit && layer.bias.largest_magnitude() < vast_limit / 2;
+  return fits ? std::optional(layer) : std::nullopt;
 }
 
 /// Whether the reader is a pipelined product with the norm's rows, that takes `buffer` only whole and in
@@ -90,8 +117,8 @@ std::vector<Fold> find_folds(const Layout& layout) {
                     : std::nullopt;
     const auto writer = norm ? Product::of(layout, layout.producer(norm->source)) : std::nullopt;
     if (!writer || !can_pipeline(layout, *writer) || writer->n != group.columns || writer->m != group.rows ||
-        layout.storage(norm->source) != writer->operand_type ||
-        layout.storage(group.output) != writer->operand_type || !writers.insert(writer->group).second) {
+        layout.storage(norm->source) != layout.half_type() ||
+        layout.storage(group.output) != layout.half_type() || !writers.insert(writer->group).second) {
       continue;
     }
     readers.insert(layout.readers(group.output).begin(), layout.readers(group.output).end());
@@ -102,14 +129,11 @@ std::vector<Fold> find_folds(const Layout& layout) {
       std::optional<FoldedLayer>& layer = folds[i].layers.emplace_back();
       const Product product = *Product::of(layout, reader);
       if (product.input.buffer != folds[i].group->output) continue;
-      layer = fold_layer(
-          folds[i].norm,
-          layout.node(product.filter.buffer).as<ir::Constant>()->value().values<float>().data(), product.n);
+      layer = fold_layer(folds[i].norm, *layout.node(product.filter.buffer).as<ir::Constant>(), product.n);
+      folds[i].fits_halves = folds[i].fits_halves && layer;
     }
   });
-  std::erase_if(folds, [](const Fold& fold) {
-    return std::ranges::any_of(fold.layers, [](const auto& layer) { return layer && !layer->fits_a_half; });
-  });
+  std::erase_if(folds, [](const Fold& fold) { return !fold.fits_halves; });
   return folds;
 }
 
@@ -138,8 +162,8 @@ class ReaderRewriter {
         step.buffer = fold_.norm.source;
         const int centre = map(ScalarOp::mul, row(folded_.mean), row(folded_.scale));
         const int normal = map(ScalarOp::sub, map(ScalarOp::mul, push(step), row(folded_.scale)), centre);
-        moved.push_back(map(ScalarOp::add, map(ScalarOp::mul, normal, column(fold_.norm.gain)),
-                            column(fold_.norm.shift)));
+        moved.push_back(map(ScalarOp::add, map(ScalarOp::mul, normal, column(as_constant(fold_.norm.gain))),
+                            column(as_constant(fold_.norm.shift))));
       } else {
         moved.push_back(push(step));
       }
@@ -153,7 +177,7 @@ class ReaderRewriter {
  private:
   /// If all that the program does with its anchor is to add constants, adds those to `bias`, and gives the
   /// sum's position.
-  std::optional<std::size_t> absorb_bias(const Program& program, Column& bias) const {
+  std::optional<std::size_t> absorb_bias(const Program& program, ir::Constant& bias) const {
     const int anchor = anchor_of(program);
     const auto uses_anchor = [&](const Instruction& step) {
       return std::ranges::count(step.arguments, anchor) > 0;
@@ -165,7 +189,7 @@ class ReaderRewriter {
     const auto added =
         column_constants(graph_, program[sum->arguments[0] + sum->arguments[1] - anchor], features_);
     if (!added) return std::nullopt;
-    std::ranges::transform(bias, *added, bias.begin(), std::plus());
+    bias = ir::Constant::derive(bias.type(), "sum of biases", {bias, as_constant(*added)}, sum_of_biases);
     return sum - program.begin();
   }
 
@@ -182,13 +206,10 @@ class ReaderRewriter {
   }
   int row(ir::NodeId buffer) { return load(buffer, {1, 0}); }
 
-  int column(const Column& values) {
-    const std::vector<float> narrow(values.begin(), values.end());
-    return load(constant(Tensor::copy_of(DType::float32, {std::ssize(narrow)}, narrow.data())), {0, 1});
-  }
+  int column(const ir::Constant& values) { return load(constant(values), {0, 1}); }
 
-  ir::NodeId constant(const Tensor& value) {
-    graph_.nodes.push_back({.operation = ir::Constant{value}, .type = {value.dtype(), value.shape()}});
+  ir::NodeId constant(const ir::Constant& value) {
+    graph_.nodes.push_back({.operation = value, .type = value.type()});
     return static_cast<ir::NodeId>(graph_.nodes.size()) - 1;
   }
 

@@ -42,7 +42,7 @@ struct Pointer {
   std::int64_t offset = 0;
 };
 
-/// How Hopper's copy engine sees a tensor of halves: in boxes of 64 along the last axis by `box_rows`.
+/// How Hopper's copy engine sees a tensor: in boxes of `box_bytes` along the last axis by `box_rows`.
 struct TensorMap {
   Pointer base;
   /// [rows, columns], [matrices, rows, columns], or with a window [images, height, width, channels].
@@ -50,6 +50,7 @@ struct TensorMap {
   /// Elements from one row or pixel to the next. The axes above that are dense.
   std::int64_t pitch = 0;
   std::int64_t box_rows = 0;
+  std::int64_t element_bytes = 2, box_bytes = 128;
   /// Makes the box's rows run through a convolution's output pixels.
   std::optional<ir::Window> window;
 };
@@ -65,8 +66,18 @@ struct Launch {
   int shared_bytes = 0;
   std::vector<Pointer> pointers;
   std::vector<TensorMap> maps;
+  /// The values of the source's `Size`s.
+  std::vector<std::uint32_t> sizes;
   /// Set for a library call. Throws DeviceError if the library is missing or declines.
   std::function<LibraryCall()> open_library;
+};
+
+/// Names a candidate whatever the sizes: those with equal recipes take about the same time for their
+/// `cycles`.
+struct Recipe {
+  std::string problem;
+  /// The settings of its tiling.
+  Shape knobs;
 };
 
 /// One way to do a task.
@@ -74,6 +85,11 @@ struct Candidate {
   std::string name;
   std::vector<Launch> launches;
   std::int64_t scratch_bytes = 0;
+  /// A rough estimate.
+  double cycles = 0;
+  /// These two matter only for a range of shapes. A general candidate's kernels serve every size.
+  Recipe recipe;
+  bool is_general = true;
 
   bool uses_library() const {
     return std::ranges::any_of(launches, [](const Launch& launch) { return bool(launch.open_library); });

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/dtype.h"
-#include "cuda/fingerprint.h"
 #include "cuda/parallel.h"
+#include "ir/eight_bit.h"
 
 namespace tfkiln::cuda {
 namespace {
@@ -40,6 +40,10 @@ bool passes_on_size(ir::ScalarOp op, std::size_t position, const Instruction& ar
   }
 }
 
+bool has_vast_element(const ir::Constant& constant) {
+  return constant.type().dtype == DType::float32 && constant.largest_magnitude() >= vast_limit;
+}
+
 /// The operands that get multiplied or pooled, which leaves out an attention's bias.
 std::span<const passes::Operand> factors(const Group& group) {
   return std::span(group.operands).first(std::min<std::size_t>(group.operands.size(), 3));
@@ -47,13 +51,7 @@ std::span<const passes::Operand> factors(const Group& group) {
 
 }  // namespace
 
-DType widened(DType dtype) { return is_half(dtype) ? DType::float32 : dtype; }
-
-bool has_vast_element(const Tensor& tensor) {
-  if (tensor.dtype() != DType::float32) return false;
-  return std::ranges::any_of(tensor.values<float>(),
-                             [](float value) { return std::abs(value) >= vast_limit; });
-}
+DType widened(DType dtype) { return is_half(dtype) || dtype == DType::float8 ? DType::float32 : dtype; }
 
 Layout::Layout(passes::FusedGraph fused, Target target, std::vector<FoldedNorm> norms)
     : fused_(std::move(fused)),
@@ -76,9 +74,15 @@ Layout::Layout(passes::FusedGraph fused, Target target, std::vector<FoldedNorm> 
   const std::optional<DType> half = half_type();
   if (!half) return;
   for (const Group& group : groups()) {
+    if (!is_lifted(group)) continue;
+    buffers_[group.output].stays_wide = true;
+    for (const passes::Operand& operand : group.operands) buffers_[operand.buffer].stays_wide = true;
+  }
+  for (const Group& group : groups()) {
     Buffer& output = buffers_[group.output];
     output.is_vast = output.storage == DType::float32 && gives_vast(group);
-    if (output.storage == DType::float32 && !output.is_port && !output.is_vast && deserves_narrowing(group)) {
+    if (output.storage == DType::float32 && !output.is_port && !output.is_vast && !output.stays_wide &&
+        deserves_narrowing(group)) {
       output.storage = *half;
     }
   }
@@ -89,20 +93,20 @@ void Layout::study_constants() {
   for (ir::NodeId id = 0; id < std::ssize(buffers_); ++id) {
     if (is_constant(id) && !readers(id).empty()) constants.push_back(id);
   }
-  parallel_for(constants.size(), [&](std::size_t i) {
-    const Tensor& value = node(constants[i]).as<ir::Constant>()->value();
-    Buffer& buffer = buffers_[constants[i]];
-    buffer.identity =
-        text("{} {}", value.dtype(), fingerprint({static_cast<char*>(value.data()), value.byte_size()}));
-    buffer.is_vast = half_type() && has_vast_element(value);
-  });
+  const auto study = [&](ir::NodeId id) {
+    identity(id);
+    buffers_[id].is_vast = half_type() && has_vast_element(*node(id).as<ir::Constant>());
+  };
+  // The first time, each of these passes over a weight.
+  parallel_for(constants.size(), [&](std::size_t i) { study(constants[i]); });
 }
 
 bool Layout::gives_vast(const passes::Program& program, bool anchor_is_vast) const {
   std::vector<bool> vast;
   for (const Instruction& step : program) {
     bool result = step.buffer >= 0 && buffers_[step.buffer].is_vast;
-    if (step.kind == Instruction::Kind::constant) result = has_vast_element(step.value);
+    if (step.kind == Instruction::Kind::constant)
+      result = step.dtype == DType::float32 && std::abs(step.value.values<float>()[0]) >= vast_limit;
     if (step.kind == Instruction::Kind::anchor) result = anchor_is_vast;
     if (step.kind == Instruction::Kind::map || step.kind == Instruction::Kind::reduce) {
       for (std::size_t i = 0; i < step.arguments.size(); ++i) {
@@ -126,12 +130,28 @@ bool Layout::gives_vast(const Group& group) const {
          std::ranges::any_of(group.sources, [&](const auto& source) { return gives_vast(source, false); });
 }
 
+bool Layout::is_eight_bit(const Group& group) const {
+  return group.kind == Group::Kind::compute && ir::is_eight_bit_product(graph(), node(group.anchor));
+}
+
+bool Layout::is_lifted(const Group& group) const {
+  return group.kind == Group::Kind::compute && target_.fp32_layers.contains(node(group.anchor).origin);
+}
+
 bool Layout::deserves_narrowing(const Group& group) const {
+  const auto has_op = [](const Group& other, ir::ScalarOp op) {
+    return std::ranges::any_of(other.program, [&](const Instruction& step) {
+      return step.kind == Instruction::Kind::map && step.op == op;
+    });
+  };
+  // Until it is scaled, a sum of 8-bit products is far beyond a half.
+  if (is_eight_bit(group) && !has_op(group, ir::ScalarOp::mul)) return false;
   const auto is_narrow = [&](ir::NodeId buffer) { return is_half(storage(buffer)); };
   const auto is_product = [&](const Group& other) {
     return other.kind == Group::Kind::compute && !node(other.anchor).is<ir::Pool>();
   };
   const auto multiplies_it = [&](const Group* reader) {
+    if (reader->kind == Group::Kind::loop) return has_op(*reader, ir::ScalarOp::quantize);
     return is_product(*reader) && std::ranges::any_of(factors(*reader), [&](const auto& operand) {
              return operand.buffer == group.output;
            });
@@ -165,7 +185,8 @@ const FoldedNorm* Layout::norm_written_by(const Group& group) const {
 }
 
 std::optional<DType> Layout::half_type(const Target& target, DType dtype) {
-  if (dtype == DType::float32 && (target.precision == Precision::fp16 || is_eight_bit(target.precision)))
+  if (dtype == DType::float32 &&
+      (target.precision == Precision::fp16 || tfkiln::is_eight_bit(target.precision)))
     dtype = DType::float16;
   if (dtype == DType::float32 && target.precision == Precision::bf16) dtype = DType::bfloat16;
   if (dtype == DType::float16 || (dtype == DType::bfloat16 && target.capability >= 80)) return dtype;
@@ -173,7 +194,12 @@ std::optional<DType> Layout::half_type(const Target& target, DType dtype) {
 }
 
 std::optional<DType> Layout::tensor_core_type(const Group& group) const {
+  if (is_eight_bit(group)) {
+    const DType input = node(group.operands[0].buffer).type.dtype;
+    return target_.capability >= (input == DType::float8 ? 89 : 80) ? std::optional(input) : std::nullopt;
+  }
   const DType dtype = node(group.anchor).type.dtype;
+  if (dtype == DType::float32 && is_lifted(group)) return std::nullopt;
   if (const auto half = half_type(target_, dtype); half && !has_vast_operand(group)) return half;
   if (dtype == DType::float32 && target_.precision != Precision::fp32 && target_.capability >= 80)
     return dtype;

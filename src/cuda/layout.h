@@ -15,7 +15,6 @@ DType widened(DType dtype);
 
 /// Anything this large leaves FP16 with no digits for what is added to it, and soon overflows it.
 constexpr float vast_limit = 1e4F;
-bool has_vast_element(const Tensor& tensor);
 
 /// A layer norm that has no group: the product that writes `source` also writes `sums`, as
 /// kernels/moments.cuh describes, and programs that load `mean` or `scale` have them worked out from that.
@@ -23,6 +22,21 @@ struct FoldedNorm {
   ir::NodeId source, sums, mean, scale;
   std::int64_t columns, granule;
   float epsilon;
+};
+
+class Repertoire;
+
+/// Which candidates the families are to offer. All aims but the first are for a range of shapes.
+struct Search {
+  enum class Aim : std::uint8_t {
+    exact,    ///< The likeliest, compiled for these very sizes.
+    explore,  ///< The likeliest, and the repertoire's, to be timed.
+    recall,   ///< The repertoire's best.
+    secure,   ///< That, and a general one.
+  };
+
+  Aim aim = Aim::exact;
+  const Repertoire* repertoire = nullptr;
 };
 
 /// A fused graph as it lies on one GPU: who writes and reads each buffer, and in which dtype it is stored.
@@ -55,7 +69,7 @@ class Layout {
   const FoldedNorm* norm_read_by(const passes::Group& group) const;
   const FoldedNorm* norm_written_by(const passes::Group& group) const;
 
-  /// The operand type in which tensor cores may do a compute group: a half, or float32 for TF32.
+  /// The operand type in which tensor cores may do a compute group: 8 bits, a half, or float32 for TF32.
   std::optional<DType> tensor_core_type(const passes::Group& group) const;
   /// The half type of the target's precision, if it has one.
   std::optional<DType> half_type() const { return half_type(target_, DType::float32); }
@@ -64,10 +78,18 @@ class Layout {
   /// Whether offsets need 64 bits.
   bool is_huge() const { return is_huge_; }
 
+  const Search& search() const { return search_; }
+  /// A huge layout has no kernels for ranges.
+  void set_search(const Search& search) { search_ = search; }
+  /// Whether kernels take their sizes at run time.
+  bool is_ranged() const { return search_.aim != Search::Aim::exact; }
+
   /// A buffer in its storage dtype.
   Pointer pointer(ir::NodeId buffer) const;
   /// Stands for a constant's dtype and elements.
-  const std::string& identity(ir::NodeId constant) const { return buffers_[constant].identity; }
+  const std::string& identity(ir::NodeId constant) const {
+    return node(constant).as<ir::Constant>()->fingerprint();
+  }
 
   Layout(const Layout&) = delete;
   Layout& operator=(const Layout&) = delete;
@@ -79,15 +101,18 @@ class Layout {
     bool is_port = false;
     /// May hold values that FP16 cannot.
     bool is_vast = false;
+    /// Belongs to a layer that is to stay in FP32.
+    bool stays_wide = false;
     const passes::Group* producer = nullptr;
     std::vector<const passes::Group*> readers;
-    std::string identity;
   };
 
   void study_constants();
   bool gives_vast(const passes::Program& program, bool anchor_is_vast) const;
   bool gives_vast(const passes::Group& group) const;
   bool has_vast_operand(const passes::Group& group) const;
+  bool is_eight_bit(const passes::Group& group) const;
+  bool is_lifted(const passes::Group& group) const;
   bool deserves_narrowing(const passes::Group& group) const;
 
   passes::FusedGraph fused_;
@@ -95,6 +120,7 @@ class Layout {
   std::vector<FoldedNorm> norms_;
   std::vector<Buffer> buffers_;
   bool is_huge_ = false;
+  Search search_;
 };
 
 }  // namespace tfkiln::cuda

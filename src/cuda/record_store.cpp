@@ -7,7 +7,6 @@
 #include <cstdlib>
 
 #include "base/file.h"
-#include "cuda/fingerprint.h"
 
 namespace tfkiln::cuda {
 namespace {
@@ -54,8 +53,8 @@ std::optional<std::string> RecordStore::find(const std::string& key) const {
   try {
     const Tensor file = read_file(folder_ / key);
     const std::string_view content = bytes_of(file);
-    const std::string_view value = content.substr(std::min(content.size(), fingerprint("").size()));
-    if (content.starts_with(fingerprint(value))) return std::string(value);
+    const std::string_view value = content.substr(std::min(content.size(), ir::fingerprint("").size()));
+    if (content.starts_with(ir::fingerprint(value))) return std::string(value);
     return std::nullopt;
   } catch (const FileError&) {
     return std::nullopt;
@@ -64,7 +63,7 @@ std::optional<std::string> RecordStore::find(const std::string& key) const {
 
 void RecordStore::add(const std::string& key, const std::string& value) const {
   if (folder_.empty() || !make_private(folder_)) return;
-  const std::string seal = fingerprint(value);
+  const std::string seal = ir::fingerprint(value);
   try {
     write_file(folder_ / key, std::to_array<std::string_view>({seal, value}));
     ::chmod((folder_ / key).c_str(), S_IRUSR | S_IWUSR);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <mutex>
 #include <optional>
@@ -22,6 +23,9 @@ class RecordStore {
   /// Marks a record as one that an engine file needs.
   void keep(const std::string& key, std::string value);
   plan::Records kept() const;
+
+  /// How many kernels had to be compiled, as no record held them.
+  std::atomic<std::size_t> compiled = 0;
 
  private:
   const plan::Records given_;

@@ -1,7 +1,6 @@
 #include "cuda/schedule.h"
 
 #include <algorithm>
-#include <set>
 
 #include "plan/arena.h"
 
@@ -16,7 +15,6 @@ Schedule::Schedule(const Layout& layout, std::span<const Pick> picks, CodeLibrar
     }
   }
 
-  std::set<std::string_view> counted;
   for (const auto& [task, candidate] : picks) {
     Section section{
         .first = steps.size(),
@@ -27,7 +25,6 @@ Schedule::Schedule(const Layout& layout, std::span<const Pick> picks, CodeLibrar
 
     for (const Launch& launch : candidate->launches) {
       for_each_pointer(launch, [&](const Pointer& pointer) {
-        if (pointer.weight && counted.insert(pointer.weight->key).second) weight_bytes += pointer.bytes;
         if (pointer.kind == Pointer::Kind::fault &&
             fault_positions.try_emplace(pointer.node, fault_messages.size()).second) {
           fault_messages.push_back(layout.node(pointer.node).as<ir::Gather>()->range_error);

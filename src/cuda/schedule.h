@@ -28,7 +28,7 @@ struct Schedule {
   Target target;
   std::vector<Step> steps;
   std::vector<Section> sections;
-  std::int64_t weight_bytes = 0, arena_bytes = 0;
+  std::int64_t arena_bytes = 0;
 
   /// The sizes of the inputs, then of the outputs.
   std::vector<std::size_t> port_bytes;

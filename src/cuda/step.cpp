@@ -1,6 +1,7 @@
 #include "cuda/step.h"
 
 #include <array>
+#include <bit>
 #include <cstring>
 
 namespace tfkiln::cuda {
@@ -11,13 +12,13 @@ void* address_of(const Locator& locate, const Pointer& pointer) {
 }
 
 CUtensorMap encode(const TensorMap& map, void* address) {
-  constexpr cuuint32_t box_columns = 64;
-  constexpr auto type = CU_TENSOR_MAP_DATA_TYPE_UINT16;
-  constexpr auto swizzle = CU_TENSOR_MAP_SWIZZLE_128B;
+  const auto box_columns = static_cast<cuuint32_t>(map.box_bytes / map.element_bytes);
+  const auto type = map.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  const auto swizzle = map.box_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
   constexpr auto promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   // The driver lists axes fastest first, and gives no stride for the fastest.
   const std::vector<cuuint64_t> extents(map.shape.rbegin(), map.shape.rend());
-  std::vector<cuuint64_t> strides{2 * static_cast<cuuint64_t>(map.pitch)};
+  std::vector<cuuint64_t> strides{static_cast<cuuint64_t>(map.element_bytes * map.pitch)};
   for (std::size_t axis = 1; axis < extents.size(); ++axis) strides.push_back(strides.back() * extents[axis]);
   const auto rows = static_cast<cuuint32_t>(map.box_rows);
   std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
@@ -48,6 +49,23 @@ CUtensorMap encode(const TensorMap& map, void* address) {
   return encoded;
 }
 
+/// A Size of kernels/common.cuh: n / value is (n + the high word of n * multiplier) >> shift.
+std::array<std::uint32_t, 3> with_reciprocal(std::uint32_t value) {
+  const std::uint64_t divisor = std::max(value, 1U);
+  const auto shift = static_cast<std::uint32_t>(std::bit_width(divisor - 1));
+  return {value, static_cast<std::uint32_t>((((std::uint64_t{1} << shift) - divisor) << 32) / divisor + 1),
+          shift};
+}
+
+/// Kernels overlap on a multiprocessor only if they split its memory alike, so a brief one gives up L1 for
+/// the common split.
+bool is_brief(const Launch& launch) {
+  constexpr std::int64_t brief_bytes = 16 << 20;
+  std::int64_t bytes = 0;
+  for_each_pointer(launch, [&](const Pointer& pointer) { bytes += pointer.bytes; });
+  return bytes < brief_bytes;
+}
+
 /// The bytes of kernels/common.cuh's Params.
 std::vector<char> parameters(const Step& step, const Locator& locate) {
   std::vector<char> bytes;
@@ -58,6 +76,7 @@ std::vector<char> parameters(const Step& step, const Locator& locate) {
   for (const TensorMap& map : step.launch.maps) append(encode(map, address_of(locate, map.base)));
   append(static_cast<std::uint64_t>(step.backwards));
   for (const Pointer& pointer : step.launch.pointers) append(address_of(locate, pointer));
+  for (const std::uint32_t size : step.launch.sizes) append(with_reciprocal(size));
   bytes.resize(round_up(std::ssize(bytes), 64));
   return bytes;
 }
@@ -74,18 +93,19 @@ void Step::enqueue(const Locator& locate, CUstream stream) const {
   }
   std::vector<char> bytes = parameters(*this, locate);
   void* argument = bytes.data();
-  CUlaunchAttribute early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                          .value = {.programmaticStreamSerializationAllowed = 1}};
-  const CUlaunchConfig config{static_cast<unsigned>(launch.blocks),
-                              1,
-                              1,
-                              static_cast<unsigned>(launch.threads),
-                              1,
-                              1,
-                              static_cast<unsigned>(launch.shared_bytes),
-                              stream,
-                              &early,
-                              overlaps ? 1U : 0U};
+  std::vector<CUlaunchAttribute> attributes;
+  if (overlaps) {
+    attributes.push_back({.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                          .value = {.programmaticStreamSerializationAllowed = 1}});
+  }
+  if (is_brief(launch)) {
+    attributes.push_back({.id = CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                          .value = {.sharedMemCarveout = CU_SHAREDMEM_CARVEOUT_MAX_SHARED}});
+  }
+  const CUlaunchConfig config{static_cast<unsigned>(launch.blocks),       1,      1,
+                              static_cast<unsigned>(launch.threads),      1,      1,
+                              static_cast<unsigned>(launch.shared_bytes), stream, attributes.data(),
+                              static_cast<unsigned>(attributes.size())};
   check(driver().cuLaunchKernelEx(&config, function.get(), &argument, nullptr));
 }
 

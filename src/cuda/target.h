@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <set>
 #include <string>
 
 #include "tfkiln/precision.h"
@@ -17,6 +19,9 @@ struct Target {
   /// The most shared memory that a block may have.
   int shared_bytes = 0;
   Precision precision = Precision::fp32;
+  /// As in plan::BackendOptions.
+  std::set<std::string> fp32_layers;
+  std::size_t workspace_bytes = 0;
 
   /// Whether it has wgmma, which later generations dropped.
   bool is_hopper() const { return capability == 90; }

@@ -72,6 +72,8 @@ double TestBench::microseconds(const Pick& pick) {
     const Schedule schedule(layout_, {&pick, 1}, code_);
     const Places places(schedule);
     return stopwatch_.microseconds(schedule.steps, places.in(noise(places.bytes())));
+  } catch (const OutOfMemory&) {
+    throw;
   } catch (const DeviceError& error) {
     if (pick.candidate->uses_library()) return std::numeric_limits<double>::infinity();
     fail<DeviceError>("the kernel '{}' for {} failed: {}", pick.candidate->name, pick.task->origin,

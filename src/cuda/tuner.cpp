@@ -9,7 +9,7 @@
 
 #include "base/text.h"
 #include "cuda/codegen/nvrtc.h"
-#include "cuda/fingerprint.h"
+#include "cuda/picks.h"
 #include "cuda/test_bench.h"
 
 namespace tfkiln::cuda {
@@ -30,10 +30,7 @@ struct Contest {
 
 /// For each contest, the candidate to take; `declined` leaves optional tasks out.
 using Choices = std::vector<int>;
-constexpr int declined = -1;
-
-/// Below this, compiling the alternatives costs more than any of them could ever save.
-bool is_trivial(const Task& task) { return task.flops < 1e5 && task.bytes < 1e5; }
+constexpr int declined = TaskList::declined;
 
 template <class Number>
 std::vector<Number> numbers_in(const std::optional<std::string>& record) {
@@ -41,16 +38,8 @@ std::vector<Number> numbers_in(const std::optional<std::string>& record) {
   return {std::istream_iterator<Number>(words), {}};
 }
 
-bool can_open(const Candidate& candidate) {
-  try {
-    for (const Launch& launch : candidate.launches) {
-      if (launch.open_library) launch.open_library();
-    }
-    return true;
-  } catch (const DeviceError&) {
-    return false;
-  }
-}
+/// Two builds at once would disturb each other's timings.
+std::mutex one_at_a_time;
 
 class Tuner {
  public:
@@ -62,32 +51,38 @@ class Tuner {
         code_(code),
         records_(records),
         progress_(progress),
-        parts_(tasks.size()),
-        contest_of_(tasks.size(), -1) {
-    std::map<int, std::size_t> doer;
-    for (std::size_t i = 0; i < tasks.size(); ++i) {
-      if (!tasks[i].optional) doer[tasks[i].groups.back()] = i;
+        list_(tasks),
+        contest_of_(tasks.size(), -1) {}
+
+  std::vector<std::vector<double>> time_all() {
+    for (std::size_t i = 0; i < tasks_.size(); ++i) {
+      if (!is_trivial(tasks_[i])) enter(i);
     }
-    for (std::size_t i = 0; i < tasks.size(); ++i) {
-      for (const int group : tasks[i].groups) {
-        if (tasks[i].optional && doer.contains(group)) parts_[i].push_back(doer[group]);
-      }
-      if (is_trivial(tasks[i])) continue;
-      if (tasks[i].optional || tasks[i].candidates.size() > 1) enter(i);
-      for (const std::size_t part : parts_[i]) enter(part);
+    compile_all();
+    const std::scoped_lock lock(one_at_a_time);
+    TestBench bench(device_, layout_, code_);
+    time_alone(bench);
+    std::vector<std::vector<double>> times(tasks_.size());
+    for (const Contest& contest : contests_) {
+      for (const std::size_t task : contest.tasks) times[task] = contest.microseconds;
     }
+    return times;
   }
 
   std::vector<Pick> pick() {
+    for (std::size_t i = 0; i < tasks_.size(); ++i) {
+      if (is_trivial(tasks_[i])) continue;
+      if (tasks_[i].optional || tasks_[i].candidates.size() > 1) enter(i);
+      for (const std::size_t part : list_.parts(i)) enter(part);
+    }
     if (contests_.empty()) return picks({});
     std::string identity;
     for (const int contest : contest_of_) identity += contest < 0 ? "," : contests_[contest].key;
-    const std::string key = "plan-" + fingerprint(identity);
+    const std::string key = "plan-" + ir::fingerprint(identity);
     Choices choices = numbers_in<int>(records_.find(key));
     if (!is_usable(choices)) {
       compile_all();
-      // Two builds at once would disturb each other's timings.
-      static std::mutex one_at_a_time;
+
       const std::scoped_lock lock(one_at_a_time);
       TestBench bench(device_, layout_, code_);
       time_alone(bench);
@@ -105,9 +100,11 @@ class Tuner {
     if (contest_of_[task] >= 0) return;
     std::string identity = text("{} {}", layout_.target().name, tasks_[task].optional);
     for (const Candidate& candidate : tasks_[task].candidates) {
-      for (const Launch& launch : candidate.launches) identity += kernel_key(launch.source, layout_.target());
+      for (const Launch& launch : candidate.launches)
+        identity +=
+            text("{} {} {}", kernel_key(launch.source, layout_.target()), launch.blocks, join(launch.sizes));
     }
-    const auto [entry, is_new] = by_key_.try_emplace("times-" + fingerprint(identity), contests_.size());
+    const auto [entry, is_new] = by_key_.try_emplace("times-" + ir::fingerprint(identity), contests_.size());
     if (is_new) contests_.push_back({.key = entry->first});
     contests_[entry->second].tasks.push_back(task);
     contest_of_[task] = entry->second;
@@ -117,30 +114,15 @@ class Tuner {
   bool is_usable(const Choices& choices) const {
     return std::ranges::equal(choices, contests_, [&](int choice, const Contest& contest) {
       const Task& task = task_of(contest);
-      return choice == declined
-                 ? task.optional
-                 : choice >= 0 && choice < std::ssize(task.candidates) && can_open(task.candidates[choice]);
+      return choice == declined ? task.optional
+                                : choice >= 0 && choice < std::ssize(task.candidates) &&
+                                      code_.can_open(task.candidates[choice]);
     });
   }
 
   std::vector<Pick> picks(const Choices& choices) const {
-    const auto choice = [&](std::size_t task) {
-      return contest_of_[task] < 0 ? 0 : choices[contest_of_[task]];
-    };
-    std::vector<bool> chosen(tasks_.size());
-    for (std::size_t i = 0; i < tasks_.size(); ++i) chosen[i] = !tasks_[i].optional;
-    for (std::size_t i = 0; i < tasks_.size(); ++i) {
-      if (!tasks_[i].optional || choice(i) == declined ||
-          !std::ranges::all_of(parts_[i], [&](std::size_t part) { return chosen[part]; }))
-        continue;
-      chosen[i] = true;
-      for (const std::size_t part : parts_[i]) chosen[part] = false;
-    }
-    std::vector<Pick> found;
-    for (std::size_t i = 0; i < tasks_.size(); ++i) {
-      if (chosen[i]) found.push_back({&tasks_[i], &tasks_[i].candidates[choice(i)]});
-    }
-    return found;
+    return list_.picks(
+        [&](std::size_t task) { return contest_of_[task] < 0 ? 0 : choices[contest_of_[task]]; });
   }
 
   void compile_all() {
@@ -159,7 +141,7 @@ class Tuner {
       const Task& task = task_of(contest);
       contest.microseconds = numbers_in<double>(records_.find(contest.key));
       const auto still_holds = [&](double time, const Candidate& candidate) {
-        return time == never || can_open(candidate);
+        return (time != never) == code_.can_open(candidate);
       };
       if (!std::ranges::equal(contest.microseconds, task.candidates, still_holds))
         unknown.push_back(&contest);
@@ -184,7 +166,7 @@ class Tuner {
     for (const double time : contest.microseconds) options.emplace_back(time, options.size());
     if (task_of(contest).optional) {
       double apart = 0;
-      for (const std::size_t part : parts_[contest.tasks.front()])
+      for (const std::size_t part : list_.parts(contest.tasks.front()))
         apart += contests_[contest_of_[part]].best();
       options.emplace_back(apart, declined);
     }
@@ -249,8 +231,7 @@ class Tuner {
   RecordStore& records_;
   const Progress& progress_;
   const bool logs_ = std::getenv("TFKILN_LOG_TUNING") != nullptr;
-  /// The tasks that each optional one would replace.
-  std::vector<std::vector<std::size_t>> parts_;
+  const TaskList list_;
   /// By task; negative for one that takes its first candidate untimed.
   std::vector<int> contest_of_;
   std::vector<Contest> contests_;
@@ -262,6 +243,12 @@ class Tuner {
 std::vector<Pick> tune(const Layout& layout, std::span<const Task> tasks, const Device& device,
                        CodeLibrary& code, RecordStore& records, const Progress& progress) {
   return Tuner(layout, tasks, device, code, records, progress).pick();
+}
+
+std::vector<std::vector<double>> time_candidates(const Layout& layout, std::span<const Task> tasks,
+                                                 const Device& device, CodeLibrary& code,
+                                                 RecordStore& records, const Progress& progress) {
+  return Tuner(layout, tasks, device, code, records, progress).time_all();
 }
 
 }  // namespace tfkiln::cuda

@@ -15,4 +15,9 @@ namespace tfkiln::cuda {
 std::vector<Pick> tune(const Layout& layout, std::span<const Task> tasks, const Device& device,
                        CodeLibrary& code, RecordStore& records, const Progress& progress);
 
+/// Each candidate's microseconds alone, by task; none for a trivial task.
+std::vector<std::vector<double>> time_candidates(const Layout& layout, std::span<const Task> tasks,
+                                                 const Device& device, CodeLibrary& code,
+                                                 RecordStore& records, const Progress& progress);
+
 }  // namespace tfkiln::cuda

@@ -6,20 +6,18 @@
 
 namespace tfkiln::cuda {
 
-WeightStore::Weights WeightStore::provide(const Device& device, std::span<const Step> steps) {
+WeightStore::Weights WeightStore::provide(const Device& device, std::span<const Pointer> pointers) {
   const std::scoped_lock lock(mutex_);
-  std::erase_if(resident_, [](const auto& entry) { return entry.second.expired(); });
+  std::erase_if(resident_, [](const auto& entry) { return entry.second.memory.expired(); });
   Weights weights;
   std::vector<std::pair<const Weight*, std::int64_t>> missing;
   std::int64_t bytes = 0;
-  for (const Step& step : steps) {
-    for_each_pointer(step.launch, [&](const Pointer& pointer) {
-      if (!pointer.weight || weights.contains(pointer.weight->key)) return;
-      const Memory& uploaded = weights[pointer.weight->key] = resident_[pointer.weight->key].lock();
-      if (uploaded) return;
-      missing.emplace_back(pointer.weight.get(), bytes);
-      bytes += round_up(pointer.bytes, memory_alignment);
-    });
+  for (const Pointer& pointer : pointers) {
+    const std::string& key = pointer.weight->key;
+    if (weights.contains(key) || (weights[key] = resident_[key].memory.lock())) continue;
+    resident_[key].bytes = pointer.bytes;
+    missing.emplace_back(pointer.weight.get(), bytes);
+    bytes += round_up(pointer.bytes, memory_alignment);
   }
   if (missing.empty()) return weights;
 
@@ -33,9 +31,16 @@ WeightStore::Weights WeightStore::provide(const Device& device, std::span<const 
     check(driver().cuStreamSynchronize(stream.get()));
   });
   for (const auto& [weight, offset] : missing) {
-    resident_[weight->key] = weights[weight->key] = Memory(block, offset_by(block.get(), offset));
+    resident_[weight->key].memory = weights[weight->key] = Memory(block, offset_by(block.get(), offset));
   }
   return weights;
+}
+
+std::size_t WeightStore::memory_bytes() const {
+  const std::scoped_lock lock(mutex_);
+  std::size_t bytes = 0;
+  for (const auto& [key, weight] : resident_) bytes += weight.memory.expired() ? 0 : weight.bytes;
+  return bytes;
 }
 
 }  // namespace tfkiln::cuda

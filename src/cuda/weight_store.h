@@ -14,12 +14,18 @@ class WeightStore {
  public:
   using Weights = std::map<std::string, Memory>;
 
-  /// All that the steps point to, by key.
-  Weights provide(const Device& device, std::span<const Step> steps);
+  /// The weights that these point to, by key.
+  Weights provide(const Device& device, std::span<const Pointer> pointers);
+  std::size_t memory_bytes() const;
 
  private:
-  std::mutex mutex_;
-  std::map<std::string, std::weak_ptr<void>> resident_;
+  struct Resident {
+    std::weak_ptr<void> memory;
+    std::int64_t bytes = 0;
+  };
+
+  mutable std::mutex mutex_;
+  std::map<std::string, Resident> resident_;
 };
 
 }  // namespace tfkiln::cuda

@@ -8,6 +8,7 @@
 #include "cuda/codegen/nvrtc.h"
 #include "cuda/gpu.h"
 #include "cuda/layout.h"
+#include "cuda/repertoire.h"
 #include "cuda/tasks/tasks.h"
 #include "ir/text.h"
 #include "passes/simplify.h"
@@ -46,6 +47,8 @@ TEST(Layout, NarrowsAroundProductsButNotWhereAMaskReaches) {
 TEST(Planning, CompilesRandomGraphs) {
   for (unsigned seed = 0; seed < 300; ++seed) {
     const auto layout = lay_out(RandomGraph::make(seed), hopper);
+    const cuda::Repertoire nothing(hopper, "");
+    if (seed % 2 != 0) layout->set_search({cuda::Search::Aim::secure, &nothing});
     std::size_t done = 0;
     for (const cuda::Task& task : cuda::make_tasks(*layout)) {
       ASSERT_FALSE(task.candidates.empty()) << "seed " << seed;
@@ -77,15 +80,16 @@ TEST_P(RandomGraphs, MatchTheEvaluator) {
   const auto backend = cuda::make_backend(0, {});
   for (unsigned seed = GetParam(); seed < GetParam() + 15; ++seed) {
     const ir::Graph graph = RandomGraph::make(seed);
+    const plan::Fit fit = seed % 2 == 0 ? plan::Fit::exact : plan::Fit::ranged;
     const std::vector<Tensor> inputs = random_inputs(graph, seed);
-    EXPECT_TRUE(are_close(run(*backend->compile(passes::simplify(graph)), graph, inputs),
+    EXPECT_TRUE(are_close(run(*backend->compile(passes::simplify(graph), fit), graph, inputs),
                           ir::evaluate(graph, inputs)))
         << "seed " << seed << "\n"
         << ir::print(graph);
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, RandomGraphs, ::testing::Range(0U, 60U, 15U));
+INSTANTIATE_TEST_SUITE_P(, RandomGraphs, ::testing::Range(0U, 90U, 15U));
 
 using Backend = GpuTest;
 

@@ -1,74 +1,9 @@
 #include "cuda/cases.h"
 
-#include "support/tensors.h"
+#include "cuda/net.h"
 
 namespace tfkiln::testing {
 namespace {
-
-using ir::ScalarOp;
-using ir::Value;
-
-/// Layers with random weights that keep values near 1.
-class Net {
- public:
-  Value input(Shape shape, DType dtype = DType::float32) { return builder_.input({dtype, std::move(shape)}); }
-
-  Value weight(Shape shape, double scale = 1) {
-    return builder_.constant(random_tensor({DType::float32, std::move(shape)}, random_)) * scale;
-  }
-
-  /// An input that a kernel has rewritten, so that it is stored as the values inside a model are.
-  Value activation(const Shape& shape) {
-    const Value x = input(shape);
-    return concat(std::array{slice_axis(x, 1, 1, shape[1] - 1), slice_axis(x, 1, 0, 1)}, 1);
-  }
-
-  Value conv(Value x, std::int64_t features, std::int64_t size = 1, std::int64_t stride = 1,
-             std::int64_t groups = 1, std::int64_t dilation = 1) {
-    const std::int64_t channels = x.extent(-1) / groups, padding = (size - 1) * dilation + 1 - stride;
-    const auto each = [&](std::int64_t value) {
-      return ir::Axes(x.rank() - 2, std::max<std::int64_t>(value, 0));
-    };
-    Shape filter = each(size);
-    filter.insert(filter.end(), {channels, features});
-    const double scale =
-        std::sqrt(3.0 * static_cast<double>(features) / static_cast<double>(element_count(filter)));
-    const ir::Window window{each(size), each(stride), each(dilation), each(padding / 2),
-                            each(padding - padding / 2)};
-    return ir::conv(x, weight(filter, scale), {window, groups}) + weight({features}, 0.3);
-  }
-
-  Value depthwise(Value x, std::int64_t size, std::int64_t stride) {
-    return conv(x, x.extent(-1), size, stride, x.extent(-1));
-  }
-
-  Value dense(Value x, std::int64_t features) {
-    return dot(x, weight({x.extent(1), features}, std::sqrt(3.0 / static_cast<double>(x.extent(1))))) +
-           weight({features}, 0.3);
-  }
-
-  Value excite(Value x, std::int64_t hidden) {
-    const Value mean = reduce(x, ScalarOp::add, {1, 2}) / (x.extent(1) * x.extent(2));
-    return x * map(ScalarOp::sigmoid, conv(map(ScalarOp::silu, conv(mean * 4, hidden)), x.extent(3)));
-  }
-
-  Value normalize(Value x) {
-    const Value centred = x - reduce(x, ScalarOp::add, {x.rank() - 1}) / x.extent(-1);
-    const Value variance = reduce(centred * centred, ScalarOp::add, {x.rank() - 1}) / x.extent(-1);
-    return centred * map(ScalarOp::rsqrt, variance + 1e-6) * weight({x.extent(-1)}) + weight({x.extent(-1)});
-  }
-
-  /// Reads `x` as a next layer would, so that it is stored as the values inside a model are.
-  ir::Graph finish_inside(Value x) { return finish({maximum(reduce(x, ScalarOp::max, {0}), x)}); }
-  ir::Graph finish(const std::vector<Value>& outputs) { return builder_.finish(outputs); }
-
- private:
-  ir::Builder builder_;
-  std::mt19937 random_;
-};
-
-Value relu6(Value x) { return minimum(maximum(x, 0), 6); }
-Value silu(Value x) { return map(ScalarOp::silu, x); }
 
 auto dense_case(std::int64_t m, std::int64_t k, std::int64_t n) {
   return [=] {
@@ -142,6 +77,40 @@ ir::Graph bottlenecks(const Shape& shape, std::int64_t narrow, std::int64_t stri
     x = maximum(y + (i == 0 ? net.conv(x, 4 * narrow, 1, stride) : x), 0);
   }
   return net.finish_inside(x);
+}
+
+/// One 8-bit layer, whose input is quantised exactly as the evaluator does it.
+auto bytes_case(DType dtype, const Shape& shape, std::int64_t features, std::int64_t size = 1,
+                std::int64_t stride = 1) {
+  return [=] {
+    Net net;
+    return net.finish(
+        {net.layer_of_bytes(Net::narrowed(net.input(shape), dtype, 1), features, size, stride)});
+  };
+}
+
+ir::Graph bottlenecks_of_bytes(const Shape& shape, std::int64_t narrow, std::int64_t stride) {
+  Net net;
+  const auto relu = [](Value x) { return Net::narrowed(x, DType::uint8, 2); };
+  Value x = relu(net.input(shape));
+  for (int i = 0; i < 2; ++i) {
+    const Value y =
+        relu(net.layer_of_bytes(relu(net.layer_of_bytes(x, narrow, 1, i == 0 ? stride : 1)), narrow, 3));
+    x = relu(i == 0 ? net.scaled(net.sum_of_bytes(y, 4 * narrow) + net.sum_of_bytes(x, 4 * narrow, 1, stride),
+                                 DType::uint8, narrow)
+                    : net.layer_of_bytes(y, 4 * narrow) + Net::widened(x, 2));
+  }
+  return net.finish({Net::widened(x, 2)});
+}
+
+ir::Graph transformer_of_bytes() {
+  Net net;
+  const auto bytes = [](Value x) { return Net::narrowed(x, DType::int8, 3); };
+  const Value x = net.normalize(net.dense(net.input({150, 24}), 128));
+  const Value heads = reshape(net.layer_of_bytes(bytes(x), 384), {2, 75, 6, 64});
+  const Value mixed = attention(slice_axis(heads, 2, 0, 2), slice_axis(heads, 2, 2, 2),
+                                slice_axis(heads, 2, 4, 2), Value(), 0.25);
+  return net.finish({net.layer_of_bytes(bytes(reshape(mixed, {150, 128})), 128) + x});
 }
 
 ir::Graph recurrence() {
@@ -237,6 +206,17 @@ const std::vector<KernelCase>& kernel_cases() {
       {"norm_many_rows", "norm", [] { return transformer_layer(8200, 128, false); }, 4},
       {"norm_last_split", "norm", [] { return transformer_layer(70, 768, false); }},
       {"bottlenecks", "two inputs", [] { return bottlenecks({2, 21, 18, 64}, 64, 2); }, 3},
+      {"int8_dense", "wgmma", bytes_case(DType::int8, {2100, 272}, 504), 6, "int8"},
+      {"int8_deep", "split", bytes_case(DType::int8, {120, 3072}, 200), 132, "int8"},
+      {"int8_odd", "mma", bytes_case(DType::int8, {2, 9, 11, 7}, 10, 5, 2), 132, "int8"},
+      {"uint8_shallow", "wgmma", bytes_case(DType::uint8, {3, 25, 23, 48}, 72, 3), 4, "uint8"},
+      {"fp8_conv", "wgmma", bytes_case(DType::float8, {2, 30, 23, 144}, 96, 3, 2), 4, "fp8", 89},
+      {"fp8_small", "mma", bytes_case(DType::float8, {5, 200}, 40), 132, "fp8", 89},
+      {"uint8_bottlenecks", "two inputs", [] { return bottlenecks_of_bytes({4, 29, 26, 64}, 64, 1); }, 3,
+       "uint8"},
+      {"uint8_strided", "two inputs", [] { return bottlenecks_of_bytes({4, 21, 18, 256}, 128, 2); }, 3,
+       "uint8"},
+      {"int8_transformer", "rows and loop", transformer_of_bytes, 132, "int8", 75, 2e-2},
   };
   return cases;
 }

@@ -16,6 +16,11 @@ struct KernelCase {
   std::function<ir::Graph()> make;
   /// Planning for a small GPU gives small graphs the many tiles to a block that large ones have.
   int multiprocessors = 132;
+  /// Set for 8-bit products, which run only beside FP16.
+  std::string operands;
+  int least_capability = 75;
+  /// The error that comes of a value's falling on the other side of an 8-bit step.
+  double rounding = 0;
 };
 
 const std::vector<KernelCase>& kernel_cases();

@@ -10,6 +10,7 @@
 #include "cuda/executable.h"
 #include "cuda/gpu.h"
 #include "cuda/parallel.h"
+#include "cuda/repertoire.h"
 #include "cuda/tasks/tasks.h"
 #include "passes/simplify.h"
 #include "support/tensors.h"
@@ -25,12 +26,17 @@ struct Mode {
   Precision precision;
   int capability;
   double tolerance;
+  cuda::Search::Aim aim = cuda::Search::Aim::exact;
 };
 
-constexpr std::array modes{
-    Mode{"fp16", Precision::fp16, 90, 5e-3},      Mode{"bf16", Precision::bf16, 90, 3e-2},
-    Mode{"tf32", Precision::tf32, 80, 5e-3},      Mode{"fp32", Precision::fp32, 90, 2e-5},
-    Mode{"fp16_sm80", Precision::fp16, 80, 5e-3}, Mode{"fp16_sm75", Precision::fp16, 75, 5e-3}};
+constexpr std::array modes{Mode{"fp16", Precision::fp16, 90, 5e-3},
+                           Mode{"bf16", Precision::bf16, 90, 3e-2},
+                           Mode{"tf32", Precision::tf32, 80, 5e-3},
+                           Mode{"fp32", Precision::fp32, 90, 2e-5},
+                           Mode{"fp16_sm80", Precision::fp16, 80, 5e-3},
+                           Mode{"fp16_sm75", Precision::fp16, 75, 5e-3},
+                           Mode{"fp16_ranged", Precision::fp16, 90, 5e-3, cuda::Search::Aim::secure},
+                           Mode{"fp32_ranged", Precision::fp32, 90, 2e-5, cuda::Search::Aim::secure}};
 
 cuda::Target target_for(const KernelCase& test, const Mode& mode) {
   const int shared_kib = mode.capability >= 90 ? 227 : mode.capability >= 80 ? 99 : 64;
@@ -38,6 +44,17 @@ cuda::Target target_for(const KernelCase& test, const Mode& mode) {
           .multiprocessors = test.multiprocessors,
           .shared_bytes = shared_kib * 1024,
           .precision = mode.precision};
+}
+
+/// Graphs are quantised after they have been simplified.
+ir::Graph prepared(const KernelCase& test) {
+  return test.operands.empty() ? passes::simplify(test.make()) : test.make();
+}
+
+std::vector<Task> tasks_for(cuda::Layout& layout, const Mode& mode) {
+  const cuda::Repertoire nothing(layout.target(), "");
+  layout.set_search({mode.aim, &nothing});
+  return cuda::make_tasks(layout);
 }
 
 /// The first candidate of each task and the libraries' or, if `all`, every candidate.
@@ -78,11 +95,14 @@ TEST_P(Compiles, OneKernelOfEachFamily) {
   std::vector<std::pair<std::string, cuda::Target>> sources;
   for (const KernelCase& test : kernel_cases()) {
     const cuda::Target target = target_for(test, GetParam());
-    const std::vector<Task> tasks = cuda::make_tasks(*lay_out(passes::simplify(test.make()), target));
+    if (target.capability < test.least_capability) continue;
+    const std::vector<Task> tasks = tasks_for(*lay_out(prepared(test), target), GetParam());
     std::vector<std::string> names;
     for (const Pick& pick : entrants(tasks, true)) {
       names.push_back(pick.candidate->name);
-      if (!families.insert(family(names.back())).second) continue;
+      if (!families.insert(family(names.back()) + (GetParam().name == modes[0].name ? test.operands : ""))
+               .second)
+        continue;
       for (const cuda::Launch& launch : pick.candidate->launches) {
         if (!launch.open_library) sources.emplace_back(launch.source, target);
       }
@@ -104,18 +124,23 @@ class Kernels : public GpuTest, public ::testing::WithParamInterface<std::size_t
   void check(const KernelCase& test, const Mode& mode) {
     const int real_capability = device->target(mode.precision).capability;
     if (mode.capability > real_capability || (mode.capability == 90 && real_capability != 90)) return;
+    if (mode.capability < test.least_capability ||
+        (!test.operands.empty() && mode.precision != Precision::fp16))
+      return;
     cuda::Target target = target_for(test, mode);
     target.emulated = mode.capability != real_capability;
-    const auto layout = lay_out(passes::simplify(graph), target);
-    const std::vector<Task> tasks = cuda::make_tasks(*layout);
-    const std::vector<Pick> forced = entrants(tasks, mode.name == modes[0].name);
+    const auto layout = lay_out(prepared(test), target);
+    const std::vector<Task> tasks = tasks_for(*layout, mode);
+    const std::vector<Pick> forced =
+        entrants(tasks, mode.name == modes[0].name || mode.aim != cuda::Search::Aim::exact);
     cuda::CodeLibrary code(*device, target, records_, {});
     code.compile(forced);
+    const auto commons = std::make_shared<cuda::Commons>(*device);
     for (const Pick& pick : forced) {
       SCOPED_TRACE(text("{}, group {}: {}", mode.name, pick.task->groups.back(), pick.candidate->name));
-      const auto executable = make_executable(*device, {*layout, picks_with(tasks, pick), code}, weights_,
-                                              std::make_shared<cuda::StreamFaults>());
-      EXPECT_TRUE(are_close(run(*executable, graph, inputs), expected, mode.tolerance));
+      const auto executable = make_executable(commons, {*layout, picks_with(tasks, pick), code});
+      EXPECT_TRUE(
+          are_close(run(*executable, graph, inputs), expected, std::max(mode.tolerance, test.rounding)));
     }
   }
 
@@ -124,7 +149,6 @@ class Kernels : public GpuTest, public ::testing::WithParamInterface<std::size_t
 
  private:
   cuda::RecordStore records_{{}};
-  cuda::WeightStore weights_;
 };
 
 TEST_P(Kernels, MatchTheEvaluator) {

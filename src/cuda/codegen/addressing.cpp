@@ -28,30 +28,33 @@ std::optional<SplitView> split_view(const View& view, std::int64_t columns) {
   return parts;
 }
 
-std::string print_offset(const View& view, std::string_view index) {
-  std::string sum = text("Index({})", view.offset);
+std::string print_offset(KernelWriter& kernel, const View& view, std::string_view index) {
+  std::string sum = view.offset == 0 ? "Index(0)" : text("Index({})", kernel.size(view.offset));
   std::int64_t divisor = 1;
   for (std::size_t axis = view.extents.size(); axis-- > 0; divisor *= view.extents[axis]) {
     if (view.strides[axis] == 0) continue;
     sum += text(" + ({})", index);
-    if (divisor > 1) sum += text(" / Index({})", divisor);
-    if (axis > 0) sum += text(" % Index({})", view.extents[axis]);
-    if (view.strides[axis] != 1) sum += text(" * Index({})", view.strides[axis]);
+    if (divisor > 1) sum += " / " + kernel.size(divisor);
+    if (axis > 0) sum += " % " + kernel.size(view.extents[axis]);
+    if (view.strides[axis] != 1) sum += " * " + kernel.size(view.strides[axis]);
   }
   return sum;
 }
 
-std::string print_offset(const View& view, std::int64_t columns, std::string_view column) {
-  return print_offset(view, text("row * Index({}) + {}", columns, column));
+std::string print_offset(KernelWriter& kernel, const View& view, std::int64_t columns,
+                         std::string_view column) {
+  return print_offset(kernel, view, text("row * {} + {}", kernel.size(columns), column));
 }
 
-std::string print_address(const View& view, std::int64_t columns, std::string_view column) {
+std::string print_address(KernelWriter& kernel, const View& view, std::int64_t columns,
+                          std::string_view column) {
   // Kept apart, the two terms are shared between a thread's many accesses. Neither may then wrap around.
   const auto parts = split_view(view, columns);
   if (!parts || std::ranges::any_of(view.strides, [](std::int64_t stride) { return stride < 0; })) {
-    return text(" + ({})", print_offset(view, columns, column));
+    return text(" + ({})", print_offset(kernel, view, columns, column));
   }
-  return text(" + ({}) + ({})", print_offset(parts->by_row, "row"), print_offset(parts->by_column, column));
+  const std::string by_row = print_offset(kernel, parts->by_row, "row");
+  return text(" + ({}) + ({})", by_row, print_offset(kernel, parts->by_column, column));
 }
 
 Run run_of(const View& view, int width) {

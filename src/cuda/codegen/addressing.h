@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "passes/group.h"
+#include "cuda/codegen/kernel_writer.h"
 
 // How a view addresses memory when its flat index is `row * columns + column`.
 
@@ -19,12 +19,14 @@ struct SplitView {
 std::optional<SplitView> split_view(const passes::View& view, std::int64_t columns);
 
 /// C++ for view(index).
-std::string print_offset(const passes::View& view, std::string_view index);
+std::string print_offset(KernelWriter& kernel, const passes::View& view, std::string_view index);
 /// C++ for view(row * columns + column), in the variable `row` and the expression `column`.
-std::string print_offset(const passes::View& view, std::int64_t columns, std::string_view column);
+std::string print_offset(KernelWriter& kernel, const passes::View& view, std::int64_t columns,
+                         std::string_view column);
 
 /// The same, as terms to add to a pointer.
-std::string print_address(const passes::View& view, std::int64_t columns, std::string_view column);
+std::string print_address(KernelWriter& kernel, const passes::View& view, std::int64_t columns,
+                          std::string_view column);
 
 /// What `width` neighbouring indices, from a multiple of `width`, address.
 enum class Run : std::uint8_t { one_element, aligned_vector, scattered };

@@ -16,14 +16,24 @@ using ir::ScalarOp;
 using passes::Instruction;
 using Kind = Instruction::Kind;
 
-/// The exact value, in the type that it is computed in.
-std::string print_literal(const Tensor& value) {
+/// In the type that it is computed in.
+std::uint64_t bits_of(const Tensor& value) {
   const Tensor wide = ir::cast(value, widened(value.dtype()));
   std::uint64_t bits = 0;
   std::memcpy(&bits, wide.data(), size_of(wide.dtype()));
-  if (wide.dtype() == DType::float32) return text("__uint_as_float({:#x}U)", bits);
-  if (wide.dtype() == DType::float64) return text("__longlong_as_double({:#x}ULL)", bits);
-  return text("{}({:#x}ULL)", cuda_type(wide.dtype()), bits);
+  return bits;
+}
+
+std::string from_bits(DType wide, std::string_view bits) {
+  return text("{}({})",
+              wide == DType::float32   ? "__uint_as_float"
+              : wide == DType::float64 ? "__longlong_as_double"
+                                       : cuda_type(wide),
+              bits);
+}
+
+std::string print_literal(const Tensor& value) {
+  return from_bits(widened(value.dtype()), text("{:#x}ULL", bits_of(value)));
 }
 
 /// Instruction i is the local `t<i>`, a vector of the functor's width or, if it is the same for all, of one
@@ -112,9 +122,9 @@ class FunctorPrinter {
     const std::string_view stored = cuda_type(kernel_.storage(step.buffer));
     std::string address =
         text("static_cast<const {}*>(p.pointers[{}]){}", stored, kernel_.slot(step.buffer, lowest),
-             print_address(view, access_.columns, whole ? "column" : "column + j"));
+             print_address(kernel_, view, access_.columns, whole ? "column" : "column + j"));
     if (step.kind == Kind::gather)
-      address += text(" + Index({}) * Index({})", element(step.arguments[0]), step.stride);
+      address += text(" + Index({}) * {}", element(step.arguments[0]), kernel_.size(step.stride));
     const std::string type = text("{}, {}", stored, whole ? widths_[i] : 1);
     std::string value = text("::load<{}, {}>({}, 0)", type, kernel_.is_constant(step.buffer), address);
     if (step.kind == Kind::gather) value = text("({} ? {} : Vec<{}>{{}})", range_check(step), value, type);
@@ -124,12 +134,18 @@ class FunctorPrinter {
 
   std::string range_check(const Instruction& gather) {
     const ir::Node& node = kernel_.layout().node(gather.node);
-    const std::int64_t extent = kernel_.layout().node(node.operands[0]).type.shape[1];
+    const std::string extent = kernel_.size(kernel_.layout().node(node.operands[0]).type.shape[1]);
     const std::string index = element(gather.arguments[0]);
     if (node.as<ir::Gather>()->range_error.empty())
       return text("check_index({}, {}, nullptr)", index, extent);
     const int fault = kernel_.slot(Pointer{.kind = Pointer::Kind::fault, .node = gather.node});
     return text("check_index({}, {}, p.pointers[{}])", index, extent, fault);
+  }
+
+  bool is_loaded_bytes(int i) const {
+    const Instruction& step = program_[i];
+    return step.kind == Kind::load && widths_[i] >= 4 &&
+           (step.dtype == DType::int8 || step.dtype == DType::uint8);
   }
 
   std::string print_map(const Instruction& step) const {
@@ -139,7 +155,11 @@ class FunctorPrinter {
     switch (step.op) {
       case ScalarOp::select:
         return text("{} ? {} : {}", arguments[0], arguments[1], arguments[2]);
+      case ScalarOp::quantize:
+        return text("widen(quantize<{}>({}))", cuda_type(step.dtype), arguments[0]);
       case ScalarOp::cast:
+        if (step.dtype == DType::float32 && is_loaded_bytes(step.arguments[0]))
+          return text("byte_as_float(m{}, j)", step.arguments[0]);
         return text("convert<{}>({})", cuda_type(widened(step.dtype)), arguments[0]);
       case ScalarOp::bitcast:
         return text("widen(bit_cast<{}>(narrow<{}>({})))", cuda_type(step.dtype), cuda_type(from),
@@ -149,7 +169,23 @@ class FunctorPrinter {
     }
   }
 
-  std::string print_value(int i) const {
+  /// A constant may come from a size, as a mean's divisor does. Zeros and exponents are worth compiling in.
+  std::string print_constant(int i) {
+    const Tensor& value = program_[i].value;
+    const auto is_its_power = [&](const Instruction& step) {
+      return step.kind == Kind::map && step.op == ScalarOp::pow && step.arguments[1] == i;
+    };
+    const std::uint64_t bits = bits_of(value);
+    if (!kernel_.layout().is_ranged() || bits == 0 || std::ranges::any_of(program_, is_its_power))
+      return print_literal(value);
+    const DType wide = widened(value.dtype());
+    std::string given = text("u32({})", kernel_.size(static_cast<std::uint32_t>(bits)));
+    if (size_of(wide) == 8)
+      given += text(" | u64(u32({})) << 32", kernel_.size(static_cast<std::int64_t>(bits >> 32)));
+    return from_bits(wide, given);
+  }
+
+  std::string print_value(int i) {
     const Instruction& step = program_[i];
     if (const auto position = supplied_position(step)) return text("supplied[{}]", *position);
     switch (step.kind) {
@@ -157,9 +193,9 @@ class FunctorPrinter {
       case Kind::gather:
         return text("widen(m{}[j])", i);
       case Kind::constant:
-        return print_literal(step.value);
+        return print_constant(i);
       case Kind::index:
-        return print_offset(step.view, access_.columns, "column + j");
+        return print_offset(kernel_, step.view, access_.columns, "column + j");
       case Kind::anchor:
         return "anchor[j]";
       case Kind::reduce:
@@ -205,6 +241,9 @@ class FunctorPrinter {
         kernel_.storage(program_[last].buffer) == access_.result) {
       return text("      return m{};\n", last);
     }
+    if (program_[last].kind == Kind::map && program_[last].op == ScalarOp::quantize &&
+        program_[last].dtype == access_.result)
+      return compute_result(program_[last].arguments[0]) + "      return quantize<Result>(result);\n";
     // Clamping commutes with rounding, so a closing ReLU can take two halves at a time.
     std::string before, after;
     const bool pairs =
@@ -215,8 +254,7 @@ class FunctorPrinter {
       const std::size_t bound = program_[arguments[0]].kind == Kind::constant ? 0 : 1;
       if (program_[arguments[bound]].kind != Kind::constant) break;
       before += text("extreme<{}>(", program_[last].op == ScalarOp::max);
-      after.insert(
-          0, text(", narrow<Result>(splat<width>({})))", print_literal(program_[arguments[bound]].value)));
+      after.insert(0, text(", narrow<Result>(splat<width>({})))", print_constant(arguments[bound])));
       last = arguments[1 - bound];
     }
     return compute_result(last) + text("      return {}narrow<Result>(result){};\n", before, after);

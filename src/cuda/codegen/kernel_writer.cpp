@@ -10,6 +10,7 @@
 namespace tfkiln::cuda {
 
 std::string_view cuda_type(DType dtype) {
+  if (dtype == DType::float8) return "f8";
   static constexpr auto names = std::to_array<std::string_view>(
       {"bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "float", "double"});
   return names.at(static_cast<std::size_t>(dtype));
@@ -22,6 +23,19 @@ void KernelWriter::set(Constants constants) {
     const bool fits = value <= std::numeric_limits<std::int32_t>::max();
     declare(text("static constexpr {} {} = {};", fits ? "int" : "Index", name, value));
   }
+}
+
+void KernelWriter::set_sizes(Constants sizes) {
+  if (!layout_.is_ranged()) return set(sizes);
+  for (const auto& [name, value] : sizes) declare(text("static constexpr auto {} = {};", name, size(value)));
+}
+
+std::string KernelWriter::size(std::int64_t value) {
+  // A kernel's parameters are limited to 32 KiB.
+  constexpr std::size_t most_sizes = 1024;
+  if (!layout_.is_ranged() || launch_.sizes.size() == most_sizes) return text("Index({})", value);
+  launch_.sizes.push_back(static_cast<std::uint32_t>(value));
+  return text("Size<{}>()", launch_.sizes.size() - 1);
 }
 
 void KernelWriter::set_type(std::string_view name, DType dtype) {
@@ -62,15 +76,17 @@ DType KernelWriter::storage(ir::NodeId buffer) const {
 }
 
 Launch KernelWriter::finish(std::string_view file, std::string_view entry, const Grid& grid) {
-  set({{"threads", grid.threads}, {"shared_bytes", grid.shared_bytes}});
+  set({{"threads", grid.threads},
+       {"shared_bytes", layout_.is_ranged() ? layout_.target().shared_bytes : grid.shared_bytes}});
   launch_.source = text(
       "#define TFKILN_INDEX {}\n#define TFKILN_MAPS {}\n#define TFKILN_POINTERS {}\n"
-      "#define TFKILN_APPROXIMATE {:d}\n#include \"{}.cuh\"\n\nstruct C {{\n{}}};\n\n"
+      "#define TFKILN_SIZES {}\n#define TFKILN_APPROXIMATE {:d}\n#include \"{}.cuh\"\n\nstruct C "
+      "{{\n{}}};\n\n"
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}kernel(const __grid_constant__ Params p) {{\n"
       "  {}<C>(p);\n}}\n",
 
       layout_.is_huge() ? "unsigned long long" : "unsigned", launch_.maps.size(), launch_.pointers.size(),
-      layout_.half_type().has_value(), file, members_, grid.threads, grid.resident,
+      launch_.sizes.size(), layout_.half_type().has_value(), file, members_, grid.threads, grid.resident,
       grid.cluster > 1 ? text("__cluster_dims__({}) ", grid.cluster) : "", entry);
   launch_.blocks = grid.blocks;
   launch_.threads = static_cast<int>(grid.threads);

@@ -50,6 +50,10 @@ class KernelWriter {
   /// Adds a line of C++ to the struct.
   void declare(std::string_view line);
   void set(Constants constants);
+  /// Like set(), for numbers that depend on the input shapes.
+  void set_sizes(Constants sizes);
+  /// C++ for such a number.
+  std::string size(std::int64_t value);
   void set_type(std::string_view name, DType dtype);
   /// Makes `name` the position of the pointer among the arguments.
   void set_pointer(std::string_view name, Pointer pointer);

@@ -9,8 +9,7 @@
 
 #include "base/text.h"
 #include "cuda/driver/library.h"
-#include "cuda/fingerprint.h"
-#include "ir/scalar_op.h"
+#include "ir/graph.h"
 
 namespace tfkiln::cuda {
 namespace {
@@ -74,10 +73,24 @@ std::string with_includes(std::string_view source) {
   std::string whole(source);
   for (const Header& header : headers) {
     if (source.find(text("#include \"{}\"", header.name)) != std::string::npos) {
-      whole += fingerprint(with_includes(header.content));
+      whole += ir::fingerprint(with_includes(header.content));
     }
   }
   return whole;
+}
+
+constexpr std::string_view include_directive = "#include ";
+
+/// Stands for each header with all that it includes, by the line that includes it.
+const std::map<std::string, std::string>& versions() {
+  static const auto all = [] {
+    std::map<std::string, std::string> by_line;
+    for (const Header& header : headers)
+      by_line[text("{}\"{}\"", include_directive, header.name)] =
+          ir::fingerprint(with_includes(header.content));
+    return by_line;
+  }();
+  return all;
 }
 
 }  // namespace
@@ -110,18 +123,19 @@ std::string compile_kernel(const std::string& source, const Target& target) {
 }
 
 std::string kernel_key(const std::string& source, const Target& target) {
-  static const auto versions = [] {
-    std::map<std::string, std::string> by_directive;
-    for (const Header& header : headers) {
-      by_directive[text("#include \"{}\"", header.name)] = fingerprint(with_includes(header.content));
-    }
-    return by_directive;
-  }();
-  std::string identity = architecture_flag(target) + source;
-  for (const auto& [directive, version] : versions) {
-    if (source.find(directive) != std::string::npos) identity += version;
-  }
-  return fingerprint(identity);
+  // A source includes one template.
+  const std::size_t name = source.find(include_directive);
+  const auto version = name == std::string::npos
+                           ? versions().end()
+                           : versions().find(source.substr(name, source.find('\n', name) - name));
+  return ir::fingerprint(architecture_flag(target) + source +
+                         (version != versions().end() ? version->second : ""));
+}
+
+std::string templates_key(const Target& target) {
+  std::string identity = architecture_flag(target);
+  for (const auto& [directive, version] : versions()) identity += version;
+  return ir::fingerprint(identity);
 }
 
 }  // namespace tfkiln::cuda

@@ -14,5 +14,7 @@ std::string compile_kernel(const std::string& source, const Target& target);
 
 /// Stands for everything that compile_kernel() depends on, the templates included.
 std::string kernel_key(const std::string& source, const Target& target);
+/// Changes when any kernel's key does.
+std::string templates_key(const Target& target);
 
 }  // namespace tfkiln::cuda

@@ -33,7 +33,10 @@ passes::Program pruned(const passes::Program& program, int result) {
 double instruction_count(const passes::Program& program) {
   double count = 0;
   for (const Instruction& step : program) {
-    if (step.kind == Kind::map) count += ir::arity(step.op) == 1 ? 8 : 1;
+    if (step.kind == Kind::map)
+      count += ir::arity(step.op) == 1 && step.op != ir::ScalarOp::cast && step.op != ir::ScalarOp::quantize
+                   ? 8
+                   : 1;
     if (step.buffer >= 0) count += 1;
   }
   return count;
@@ -48,6 +51,23 @@ passes::Program spliced(const passes::Program& outer, ir::NodeId buffer, passes:
     inner.push_back(std::move(step));
   }
   return pruned(inner, moved.back());
+}
+
+passes::Program as_epilogue(passes::Program program, ir::NodeId buffer) {
+  for (Instruction& step : program) {
+    if (step.buffer == buffer) step = {.kind = Kind::anchor, .dtype = step.dtype};
+  }
+  return program;
+}
+
+passes::Program converted(passes::Program program, DType dtype) {
+  if (widened(program.back().dtype) != widened(dtype)) {
+    program.push_back({.kind = Kind::map,
+                       .dtype = dtype,
+                       .op = ir::ScalarOp::cast,
+                       .arguments = {static_cast<int>(program.size()) - 1}});
+  }
+  return program;
 }
 
 int anchor_of(const passes::Program& program) {

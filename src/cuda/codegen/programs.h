@@ -18,6 +18,12 @@ double instruction_count(const passes::Program& program);
 /// `outer`, with the result of `inner` wherever it loaded `buffer`.
 passes::Program spliced(const passes::Program& outer, ir::NodeId buffer, passes::Program inner);
 
+/// The program with its anchor wherever it loaded `buffer`.
+passes::Program as_epilogue(passes::Program program, ir::NodeId buffer);
+
+/// The program, with a cast unless it already computes in the type that `dtype` is computed in.
+passes::Program converted(passes::Program program, DType dtype);
+
 /// The position of the program's anchor instruction.
 int anchor_of(const passes::Program& program);
 

@@ -16,8 +16,9 @@ struct WgmmaForm {
   bool right_transposed = false;
 };
 
-/// The static function `name(float* sums, left, right, bool adds)`, a product of 64 rows by `columns` over a
-/// depth of 16. It has to be generated, as the instruction takes each sum as an operand of its own.
+/// The static function `name(sums, left, right, bool adds)`, a product of 64 rows of `dtype` by `columns`
+/// over a depth of 32 bytes. It has to be generated, as the instruction takes each sum as an operand of its
+/// own.
 std::string print_wgmma(std::string_view name, std::int64_t columns, DType dtype, WgmmaForm form = {});
 
 }  // namespace tfkiln::cuda

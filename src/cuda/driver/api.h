@@ -5,6 +5,7 @@
 #include <source_location>
 
 #include "cuda/driver/library.h"
+#include "tfkiln/error.h"
 
 namespace tfkiln::cuda {
 
@@ -55,6 +56,10 @@ struct DriverApi {
   TFKILN_IMPORT(cuGraphLaunch);
   TFKILN_IMPORT(cuTensorMapEncodeTiled);
   TFKILN_IMPORT(cuTensorMapEncodeIm2col);
+};
+
+struct OutOfMemory : DeviceError {
+  using DeviceError::DeviceError;
 };
 
 /// Loads the driver on first use.

@@ -29,6 +29,12 @@ void release_in(CUcontext context, const Release& release) {
   driver().cuCtxPopCurrent(nullptr);
 }
 
+std::string describe(CUresult result) {
+  const char* reason = nullptr;
+  driver().cuGetErrorString(result, &reason);
+  return reason != nullptr ? reason : "unknown error";
+}
+
 CUdeviceptr as_address(const void* pointer) { return std::bit_cast<CUdeviceptr>(pointer); }
 
 }  // namespace
@@ -40,17 +46,23 @@ const DriverApi& driver() {
 
 void check(CUresult result, std::source_location caller) {
   if (result == CUDA_SUCCESS) return;
-  const char* reason = "unknown error";
-  driver().cuGetErrorString(result, &reason);
-  fail<DeviceError>("CUDA error {} ({}) in {}", static_cast<int>(result), reason != nullptr ? reason : "?",
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) throw OutOfMemory("the GPU has no room left");
+  fail<DeviceError>("CUDA error {} ({}) in {}", static_cast<int>(result), describe(result),
                     caller.function_name());
 }
 
 Device::Device(int ordinal) : ordinal_(ordinal) {
-  check(driver().cuInit(0));
+  if (const CUresult result = driver().cuInit(0); result != CUDA_SUCCESS) {
+    fail<DeviceError>(
+        "NVIDIA's driver finds no usable GPU ({}); check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the CPU",
+        describe(result));
+  }
   int version = 0, count = 0;
   check(driver().cuDriverGetVersion(&version));
-  if (version < 13000) fail<DeviceError>("the driver supports CUDA {}; CUDA 13 is needed", version / 1000);
+  if (version < 13000) {
+    fail<DeviceError>("the driver supports only CUDA {}; update it to version 580 or later, or use the CPU",
+                      version / 1000);
+  }
   check(driver().cuDeviceGetCount(&count));
   if (ordinal < 0 || ordinal >= count)
     fail<DeviceError>("there is no cuda:{}; found {} GPUs", ordinal, count);
@@ -103,7 +115,7 @@ Memory Device::allocate(std::size_t bytes) const {
   CUdeviceptr address = 0;
   const CUresult result = driver().cuMemAlloc(&address, std::max<std::size_t>(bytes, 1));
   if (result == CUDA_ERROR_OUT_OF_MEMORY)
-    fail<DeviceError>("cuda:{} has no room for {} more bytes", ordinal_, bytes);
+    fail<OutOfMemory>("cuda:{} has no room for {} more bytes", ordinal_, bytes);
   check(result);
   return own(std::bit_cast<void*>(address), [](void* memory) { driver().cuMemFree(as_address(memory)); });
 }
@@ -150,7 +162,7 @@ Handle<CUevent> Device::make_event(bool timed) const {
   return own(event, driver().cuEventDestroy);
 }
 
-Handle<CUfunction> Device::load(const std::string& image, int shared_bytes, bool brief) const {
+Handle<CUfunction> Device::load(const std::string& image, int shared_bytes) const {
   const auto lock = lock_lifetimes();
   CUmodule module = nullptr;
   check(driver().cuModuleLoadData(&module, image.c_str()));
@@ -158,10 +170,6 @@ Handle<CUfunction> Device::load(const std::string& image, int shared_bytes, bool
   CUfunction function = nullptr;
   check(driver().cuModuleGetFunction(&function, module, "kernel"));
   check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes));
-  if (brief) {
-    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                                      CU_SHAREDMEM_CARVEOUT_MAX_SHARED));
-  }
   return {owner, function};
 }
 

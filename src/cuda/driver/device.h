@@ -35,9 +35,8 @@ class Device {
   Memory allocate(const Handle<CUmemoryPool>& pool, std::size_t bytes, CUstream stream) const;
   Handle<CUstream> make_stream() const;
   Handle<CUevent> make_event(bool timed) const;
-  /// The function `kernel` of a cubin or of PTX, allowed to use `shared_bytes`. Kernels overlap on a
-  /// multiprocessor only if they split its memory alike, so a `brief` one gives up L1 for the common split.
-  Handle<CUfunction> load(const std::string& image, int shared_bytes, bool brief) const;
+  /// The function `kernel` of a cubin or of PTX, allowed to use `shared_bytes`.
+  Handle<CUfunction> load(const std::string& image, int shared_bytes) const;
 
   struct Graph {
     Handle<CUgraph> nodes;

@@ -16,18 +16,17 @@ class Attention {
   INLINE explicit Attention(const Params& p) : p_(p) {}
 
   INLINE void run() {
-    constexpr u32 runs = ceil_div(C::queries, block_queries);
     const u32 block = in_cache_order(p_, blockIdx.x, gridDim.x);
-    softmax_.problem = block / runs;
-    softmax_.first_query = block % runs * block_queries + 16 * warp();
+    softmax_.problem = block / C::runs;
+    softmax_.first_query = block % C::runs * block_queries + 16 * warp();
     char* own_rows = shared_memory + 16 * warp() * pitch;
-    fetch<typename C::Queries, block_queries, C::queries, C::depth>(shared_memory,
-                                                                    block % runs * block_queries);
+    fetch<typename C::Queries, block_queries, C::depth>(shared_memory, C::queries,
+                                                        block % C::runs * block_queries);
 #pragma unroll 1
     for (u32 first = 0; first < C::keys; first += C::span) {
       if (first > 0) __syncthreads();
-      fetch<typename C::Keys, C::span, C::keys, C::depth>(key_tile(), first);
-      fetch<typename C::Values, C::span, C::keys, C::value_depth>(value_tile(), first);
+      fetch<typename C::Keys, C::span, C::depth>(key_tile(), C::keys, first);
+      fetch<typename C::Values, C::span, C::value_depth>(value_tile(), C::keys, first);
       await_copies();
       if (softmax_.first_query >= C::queries) continue;
       UNROLL for (int d = 0; d < depth_steps; ++d) {
@@ -45,8 +44,8 @@ class Attention {
   INLINE static char* key_tile() { return shared_memory + block_queries * pitch; }
   INLINE static char* value_tile() { return key_tile() + C::span * pitch; }
 
-  template <class Layout, int rows, int limit, int depth>
-  INLINE void fetch(char* tile, u32 first) const {
+  template <class Layout, int rows, int depth>
+  INLINE void fetch(char* tile, u32 limit, u32 first) const {
     constexpr int vectors = ceil_div(depth, 16) * 2;
     const T* source = static_cast<const T*>(p_.pointers[Layout::pointer]) +
                       i64{softmax_.problem / C::heads} * Layout::per_entry +

@@ -2,9 +2,9 @@
 
 // What every kernel shares: element types, vectors, parameters and the dependent-launch protocol.
 //
-// The generator defines TFKILN_INDEX, TFKILN_MAPS, TFKILN_POINTERS and TFKILN_APPROXIMATE, includes one
-// template, and instantiates it with a struct `C` of compile-time constants and functors. A functor is a
-// scalar program over `width` neighbouring columns of a row: load() issues its memory reads, and
+// The generator defines the TFKILN_ macros, includes one template, and instantiates it with a struct `C` of
+// constants, sizes and functors. A size is a constant too, or in a kernel for a range of shapes a `Size`. A
+// functor is a scalar program over `width` neighbouring columns of a row: load() issues its memory reads, and
 // operator() computes, so that a template can put other work between the two.
 
 #define INLINE __device__ __forceinline__
@@ -27,6 +27,10 @@ struct f16 {
 struct bf16 {
   u16 bits;
 };
+/// E4M3. Converting it needs compute capability 8.9.
+struct f8 {
+  u8 bits;
+};
 
 template <class A, class B>
 constexpr bool same = false;
@@ -46,7 +50,7 @@ struct Choose<true, A, B> {
 
 /// The type in which stored `T`s are computed.
 template <class T>
-using Wide = typename Choose<is_half<T>, float, T>::Type;
+using Wide = typename Choose<is_half<T> || same<T, f8>, float, T>::Type;
 
 template <int n>
 struct Tag {};
@@ -85,9 +89,69 @@ INLINE Wide<T> widen(T value) {
     return wide;
   } else if constexpr (same<T, bf16>) {
     return __uint_as_float(static_cast<u32>(value.bits) << 16);
+  } else if constexpr (same<T, f8>) {
+    u32 pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16{value.bits}));
+    return widen(f16{static_cast<u16>(pair)});
   } else {
     return value;
   }
+}
+
+template <class T, int n>
+INLINE Vec<Wide<T>, n> widen(const Vec<T, n>& values) {
+  Vec<Wide<T>, n> wide;
+  UNROLL for (int i = 0; i < n; ++i) wide[i] = widen(values[i]);
+  return wide;
+}
+
+/// Rounds to nearest, and saturates, into the low two bytes; those of `rest` go above them.
+template <class T>
+INLINE u32 quantize_pair(float low, float high, u32 rest) {
+  u32 bytes;
+  if constexpr (same<T, f8>) {
+    u16 pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    bytes = __byte_perm(pair, rest, 0x5410);
+  } else if constexpr (same<T, i8>) {
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %3;"
+        : "=r"(bytes)
+        : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)), "r"(rest));
+  } else {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %3;"
+        : "=r"(bytes)
+        : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)), "r"(rest));
+  }
+  return bytes;
+}
+
+template <class T>
+INLINE T quantize(float value) {
+  return bit_cast<T>(static_cast<u8>(quantize_pair<T>(value, 0, 0)));
+}
+
+template <class T, int n>
+INLINE Vec<T, n> quantize(const Vec<float, n>& values) {
+  if constexpr (n >= 4) {
+    Vec<u32, n / 4> packed;
+    UNROLL for (int i = 0; i < n; i += 4) {
+      packed[i / 4] =
+          quantize_pair<T>(values[i], values[i + 1], quantize_pair<T>(values[i + 2], values[i + 3], 0));
+    }
+    return bit_cast<Vec<T, n>>(packed);
+  } else {
+    Vec<T, n> result;
+    UNROLL for (int i = 0; i < n; ++i) result[i] = quantize<T>(values[i]);
+    return result;
+  }
+}
+
+/// By way of the mantissa of 2^23, as the conversion instruction for bytes runs at an eighth of the rate.
+template <class T, int n>
+INLINE float byte_as_float(const Vec<T, n>& bytes, int i) {
+  constexpr u32 shift = same<T, i8> ? 0x80 : 0;
+  const u32 word = words(bytes)[i / 4] ^ shift * 0x01010101;
+  return __uint_as_float(__byte_perm(word, 0x4b000000, 0x7440 + i % 4)) - (8388608.0F + shift);
 }
 
 template <class T>
@@ -99,6 +163,8 @@ INLINE T narrow(Wide<T> value) {
   } else if constexpr (same<T, bf16>) {
     const u32 bits = __float_as_uint(value);
     return {static_cast<u16>((value != value ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+  } else if constexpr (same<T, f8>) {
+    return quantize<f8>(value);
   } else {
     return value;
   }
@@ -187,7 +253,42 @@ struct Params {
   /// Set for every other kernel, which then starts on the data that the one before left in L2.
   u64 backwards;
   void* pointers[TFKILN_POINTERS];
+#if TFKILN_SIZES > 0
+  /// A value, and the multiplier and the shift that divide by it.
+  u32 sizes[TFKILN_SIZES][3];
+#endif
 };
+
+/// An int that comes with the launch. It reads the kernel's parameter by name, so that templates can use it
+/// as they would a constant; all code that does must be inlined.
+template <int position>
+struct Size {
+  template <int word>
+  INLINE static u32 read() {
+    constexpr int offset = 128 * TFKILN_MAPS + 8 + 8 * TFKILN_POINTERS + 12 * position + 4 * word;
+    u32 value;
+    asm("ld.param.u32 %0, [kernel_param_0+%1];" : "=r"(value) : "n"(offset));
+    return value;
+  }
+  INLINE operator int() const { return read<0>(); }
+};
+
+/// For a dividend in [0, 2^31).
+template <class T, int position>
+INLINE auto operator/(T a, Size<position> b) {
+  return static_cast<decltype(+a)>((__umulhi(a, b.template read<1>()) + a) >> b.template read<2>());
+}
+template <class T, int position>
+INLINE auto operator%(T a, Size<position> b) {
+  return a - a / b * b;
+}
+
+/// Whether a size is known at compile time to be a multiple of `n`.
+__device__ constexpr bool is_multiple(i64 size, int n) { return size % n == 0; }
+template <int position>
+__device__ constexpr bool is_multiple(Size<position>, int) {
+  return false;
+}
 
 INLINE Index in_cache_order(const Params& p, Index position, Index count) {
   return p.backwards != 0 ? count - 1 - position : position;

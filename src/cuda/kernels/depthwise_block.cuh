@@ -20,10 +20,8 @@ class DepthwiseBlock {
   using T = typename C::Operand;
   using G = typename C::Geometry;
   static constexpr int strips = C::unit / 8, width = C::unit / 4;
-  static constexpr int tiles_x = ceil_div(G::out_w, C::tile_w), tiles_y = ceil_div(G::out_h, C::tile_h);
-  // The window is slid into the image, so that no padding is ever expanded.
-  static constexpr int window_w = least((C::tile_w - 1) * G::stride_w + G::size_w, G::in_w);
-  static constexpr int window_h = least((C::tile_h - 1) * G::stride_h + G::size_h, G::in_h);
+  // The window is slid into the image, so that as little padding as possible is expanded.
+  static constexpr int window_w = C::window_w, window_h = C::window_h;
   // Its columns are grouped by their remainder modulo the stride, so that a tap reads neighbouring slots.
   static constexpr int phase_w = ceil_div(window_w, G::stride_w), row_slots = phase_w * G::stride_w;
   static constexpr int slabs = ceil_div(window_h * row_slots, 16), own_slabs = ceil_div(slabs, C::team);
@@ -36,7 +34,7 @@ class DepthwiseBlock {
   static constexpr int zeros_at = 16 * slabs * wide_pitch, wide_bytes = zeros_at + wide_pitch;
   static constexpr int wide_at = 16 * slabs * input_pitch, weights_at = wide_at + C::teams * wide_bytes;
   static constexpr int in_rows = (C::reach - 1) * G::stride_h + G::size_h;
-  static constexpr Index out_pixels = Index{C::images} * G::out_h * G::out_w;
+
   static_assert(weights_at + least(C::rounds, 2) * C::teams * unit_bytes <= C::shared_bytes);
 
  public:
@@ -44,11 +42,11 @@ class DepthwiseBlock {
     const u32 block = in_cache_order(p, blockIdx.x, gridDim.x);
     first_round_ = block % C::splits * C::rounds;
     tile_ = block / C::splits;
-    image_ = tile_ / (tiles_x * tiles_y);
-    top_ = tile_ / tiles_x % tiles_y * C::tile_h;
-    left_ = tile_ % tiles_x * C::tile_w;
-    window_top_ = min(max(top_ * G::stride_h - G::low_h, 0), G::in_h - window_h);
-    window_left_ = min(max(left_ * G::stride_w - G::low_w, 0), G::in_w - window_w);
+    image_ = tile_ / C::tiles_x / C::tiles_y;
+    top_ = tile_ / C::tiles_x % C::tiles_y * C::tile_h;
+    left_ = tile_ % C::tiles_x * C::tile_w;
+    window_top_ = max(min(top_ * G::stride_h - G::low_h, G::in_h - window_h), 0);
+    window_left_ = max(min(left_ * G::stride_w - G::low_w, G::in_w - window_w), 0);
   }
 
   INLINE void run() {
@@ -87,9 +85,13 @@ class DepthwiseBlock {
   /// Units beyond the end have weights of zero, and borrow the last channels' other constants.
   INLINE u32 clamped_channel(u32 round) const { return min(channel(round), C::channels - width); }
 
+  /// The part of the window that lies in the image.
+  INLINE static int real_h() { return least(window_h, G::in_h); }
+  INLINE static int real_w() { return least(window_w, G::in_w); }
+
   INLINE Index window_pixel(u32 slot) const {
-    const u32 y = min(slot / row_slots, window_h - 1), within = slot % row_slots;
-    const u32 x = min(within % phase_w * G::stride_w + within / phase_w, window_w - 1);
+    const u32 y = min(slot / row_slots, real_h() - 1), within = slot % row_slots;
+    const u32 x = min(within % phase_w * G::stride_w + within / phase_w, real_w() - 1);
     return (Index{image_} * G::in_h + window_top_ + y) * G::in_w + window_left_ + x;
   }
 
@@ -103,19 +105,19 @@ class DepthwiseBlock {
     const Spot top = column_top(column);
     const bool real =
         column < C::tile_h / C::reach * C::tile_w && top.y + down < G::out_h && top.x < G::out_w;
-    return real ? (Index{image_} * G::out_h + top.y + down) * G::out_w + top.x : out_pixels;
+    return real ? (Index{image_} * G::out_h + top.y + down) * G::out_w + top.x : C::out_pixels;
   }
 
   INLINE void locate_taps() {
     const Spot top = column_top(member_ * 16 + lane() % 16);
     UNROLL for (int i = 0; i < in_rows; ++i) {
       const u32 y = top.y * G::stride_h - G::low_h + i - window_top_;
-      row_offsets_[i] = y < window_h ? y * row_slots * wide_pitch : zeros_at;
+      row_offsets_[i] = y < real_h() ? y * row_slots * wide_pitch : zeros_at;
     }
     UNROLL for (int i = 0; i < G::size_w; ++i) {
       const u32 x = top.x * G::stride_w - G::low_w + i - window_left_;
       column_offsets_[i] =
-          x < window_w ? (x % G::stride_w * phase_w + x / G::stride_w) * wide_pitch : zeros_at;
+          x < real_w() ? (x % G::stride_w * phase_w + x / G::stride_w) * wide_pitch : zeros_at;
     }
   }
 
@@ -256,7 +258,7 @@ class DepthwiseBlock {
     Vec<float, width> total = {};
     UNROLL for (int i = 0; i < 2 * C::reach; ++i) {
       const Index pixel = output_pixel(member_ * 16 + i % 2 * 8 + quad(), i / 2);
-      if (pixel == out_pixels || first >= C::channels) continue;
+      if (pixel == C::out_pixels || first >= C::channels) continue;
       store(p_.pointers[C::output], pixel * C::channels + first, results[i / 2][i % 2]);
       UNROLL for (int j = 0; j < width; ++j) total[j] += widen(results[i / 2][i % 2][j]);
     }
@@ -281,8 +283,8 @@ class DepthwiseBlock {
   INLINE void write_projection() const {
     SharedSums<typename C::Epilogue, C::threads, C::teams, 16 * C::team, 8 * out_strips> tiles[C::reach];
     UNROLL for (int down = 0; down < C::reach; ++down) {
-      tiles[down].template prepare<out_pixels, C::out_channels>(
-          p_, 0, [&](u32 column) { return output_pixel(column, down); });
+      tiles[down].template prepare<C::out_channels>(p_, C::out_pixels, 0,
+                                                    [&](u32 column) { return output_pixel(column, down); });
     }
     UNROLL for (int down = 0; down < C::reach; ++down) {
       __syncthreads();

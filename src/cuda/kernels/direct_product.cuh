@@ -10,6 +10,16 @@
 // A lane reads 16 contiguous bytes of a row, so a quad covers a *chunk* of 64 bytes of depth, which feeds two
 // instructions. That permutes the depth, alike for both operands. Weights are [n / 8][chunk][lane].
 
+/// Zeros otherwise. Chosen word by word, which the compiler would not do for bytes.
+template <class T, int n>
+INLINE Vec<T, n> keep_if(bool real, const Vec<T, n>& values) {
+  if constexpr (sizeof(values) < 4) {
+    return real ? values : Vec<T, n>{};
+  } else {
+    return bit_cast<Vec<T, n>>(real ? words(values) : decltype(words(values)){});
+  }
+}
+
 template <class C>
 INLINE void direct_product(const Params& p) {
   using T = typename C::Operand;
@@ -38,9 +48,9 @@ INLINE void direct_product(const Params& p) {
 
   SharedSums<typename C::Epilogue, C::threads, C::warps_k, tile_m, tile_n> tile;
   const auto prepare = [&] {
-    tile.template prepare<C::m, C::n>(p, first_n, [&](u32 row) { return first_m + row; });
+    tile.template prepare<C::n>(p, C::m, first_n, [&](u32 row) { return first_m + row; });
   };
-  float sums[C::fragments_m][C::fragments_n][4] = {};
+  Sum<T> sums[C::fragments_m][C::fragments_n][4] = {};
 #pragma unroll 1
   for (u32 first = 0; first < per_warp; first += C::batch) {
     if (first > 0) load_weights(first);
@@ -51,7 +61,7 @@ INLINE void direct_product(const Params& p) {
         UNROLL for (int piece = 0; piece < pieces; ++piece) {
           const u32 k =
               (((first + i) * C::warps_k + warp_k) * 4 + in_quad()) * per_lane + piece * Source::width;
-          const Index row = min(first_m + warp_row + 8 * r + quad(), Index{C::m - 1});
+          const Index row = min(first_m + warp_row + 8 * r + quad(), Index(C::m - 1));
           const Pixel pixel = input_pixel<typename C::Geometry>(row, k / C::channels);
           constexpr bool even = C::k % (C::batch * C::warps_k * 4 * per_lane) == 0;
           real[i][r][piece] = pixel.inside && (even || k < C::k);
@@ -67,7 +77,7 @@ INLINE void direct_product(const Params& p) {
           Vec<Vec<T, Source::width>, pieces> row;
           UNROLL for (int piece = 0; piece < pieces; ++piece) {
             const auto values = sources[i][2 * f + half][piece](p);
-            row[piece] = real[i][2 * f + half][piece] ? values : Vec<T, Source::width>{};
+            row[piece] = keep_if(real[i][2 * f + half][piece], values);
           }
           a[half] = words(row);
           if constexpr (same<T, float>)

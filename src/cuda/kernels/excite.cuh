@@ -75,7 +75,7 @@ class Excite {
     UNROLL for (int round = 0; round < rounds; ++round) {
       const u32 item = (round * C::threads + threadIdx.x) % items;
       const Index first =
-          min(image(item / vectors), Index{C::images - 1}) * C::parts * C::channels + item % vectors * 4;
+          min(image(item / vectors), Index(C::images - 1)) * C::parts * C::channels + item % vectors * 4;
 #pragma unroll 16
       for (int i = 0; i < ceil_div(C::parts, sharers); ++i) {
         const u32 part = i * sharers + (sharers > 1 ? threadIdx.x / items : 0);

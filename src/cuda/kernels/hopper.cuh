@@ -96,9 +96,10 @@ struct Copy {
   }
 };
 
-/// Describes to wgmma a tile with rows of 128 bytes of depth, swizzled as the copy engine leaves them.
+/// Describes to wgmma a tile with rows of 128 or 64 bytes of depth, swizzled as the copy engine leaves them.
+template <int row_bytes = 128>
 INLINE u64 tile_descriptor(u32 address) {
-  return u64{0x40000040} << 32 | (0x10000 | (address & 0x3ffff) >> 4);
+  return u64{row_bytes == 128 ? 0x40000040 : 0x80000020} << 32 | (0x10000 | (address & 0x3ffff) >> 4);
 }
 
 INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

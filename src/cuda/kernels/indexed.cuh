@@ -21,13 +21,12 @@ INLINE void put(const Params& p, Index offset, T value) {
 /// updates to them in order, so the result is the same on every run.
 template <class C>
 INLINE void scatter(const Params& p) {
-  constexpr Index bands = ceil_div(C::inner, 32);
   await_inputs();
   const Index warp = (Index{blockIdx.x} * C::threads + threadIdx.x) / 32, lane = threadIdx.x % 32;
-  const Index owner = warp / bands, column = warp % bands * 32 + lane;
+  const Index owner = warp / C::bands, column = warp % C::bands * 32 + lane;
   for (Index first = 0; first < C::count; first += 32) {
     const i64 row = first + lane < C::count ? element<typename C::Indices>(p, 0, first + lane) : -1;
-    u32 mine = __ballot_sync(~0U, row >= 0 && row < i64{C::rows} && Index(row) % C::owners == owner);
+    u32 mine = __ballot_sync(~0U, row >= 0 && row < i64(C::rows) && Index(row) % C::owners == owner);
     for (; mine != 0; mine &= mine - 1) {
       const int from = __ffs(mine) - 1;
       const Index offset = Index(__shfl_sync(~0U, row, from)) * C::inner + column;
@@ -42,12 +41,12 @@ INLINE void scatter(const Params& p) {
 template <class C>
 INLINE void scan(const Params& p) {
   using T = decltype(C::identity());
-  constexpr Index stretch = ceil_div(C::length, C::team);
+  const Index stretch = ceil_div(C::length, C::team);
   await_inputs();
   const Index thread = Index{blockIdx.x} * C::threads + threadIdx.x, member = thread % C::team;
-  const Index line = min(thread / C::team, Index{C::lines - 1}), column = line % C::inner;
+  const Index line = min(thread / C::team, Index(C::lines - 1)), column = line % C::inner;
   const Index first = line / C::inner * C::length;
-  const Index begin = first + min(member * stretch, Index{C::length}),
+  const Index begin = first + min(member * stretch, Index(C::length)),
               end = min(begin + stretch, first + C::length);
   T total = C::identity();
   if constexpr (C::team > 1) {
@@ -88,7 +87,7 @@ template <class C>
 INLINE void select_best(const Params& p) {
   await_inputs();
   const Index thread = Index{blockIdx.x} * C::threads + threadIdx.x, member = thread % C::team;
-  const Index row = min(thread / C::team, Index{C::rows - 1});
+  const Index row = min(thread / C::team, Index(C::rows - 1));
   Entry<C> last = {};
   for (u32 rank = 0; rank < C::count; ++rank) {
     Entry<C> best = {{}, -1};
@@ -116,7 +115,7 @@ INLINE void select_best(const Params& p) {
 template <class C>
 INLINE void sort_best(const Params& p) {
   await_inputs();
-  Entry<C>* entries = static_cast<Entry<C>*>(p.pointers[C::scratch]) + u64{blockIdx.x} * C::padded;
+  Entry<C>* entries = static_cast<Entry<C>*>(p.pointers[C::scratch]) + u64{blockIdx.x} * Index(C::padded);
   for (Index i = threadIdx.x; i < C::padded; i += C::threads) {
     entries[i] =
         i < C::columns ? Entry<C>{element<typename C::Source>(p, blockIdx.x, i), i64(i)} : Entry<C>{{}, -1};

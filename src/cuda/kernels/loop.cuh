@@ -14,8 +14,7 @@ INLINE void run_pieces(const Params&, Index, PieceList<>) {}
 template <class C, class Piece, class... Rest>
 INLINE void run_pieces(const Params& p, Index block, PieceList<Piece, Rest...>) {
   constexpr int width = Piece::Body::width;
-  constexpr Index blocks = ceil_div(Piece::size / width, C::threads);
-  if (block >= blocks) return run_pieces<C>(p, block - blocks, PieceList<Rest...>{});
+  if (block >= Piece::blocks) return run_pieces<C>(p, block - Piece::blocks, PieceList<Rest...>{});
 
   const Index i = (block * C::threads + threadIdx.x) * width;
   if (i >= Piece::size || !Piece::wanted(i)) return;

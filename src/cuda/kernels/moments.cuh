@@ -10,11 +10,12 @@ struct NoMoments {
   INLINE void load(const Params&, Index) {}
   INLINE void settle() {}
   template <class Epilogue>
-  INLINE auto apply(const Epilogue& epilogue, const Params& p, const Vec<float, 8>& values) const {
+  INLINE auto apply(const Epilogue& epilogue, const Params& p,
+                    const Vec<float, Epilogue::width>& values) const {
     return epilogue(p, values);
   }
-  template <class T>
-  INLINE void add(const Params&, const Vec<T, 8>&, int, Index, u32, bool) {}
+  template <class Values>
+  INLINE void add(const Params&, const Values&, int, Index, u32, bool) {}
 };
 
 INLINE float quad_sum(float value) {
@@ -70,7 +71,8 @@ class MomentReader {
   }
 
   template <class Epilogue>
-  INLINE auto apply(const Epilogue& epilogue, const Params& p, const Vec<float, 8>& values) const {
+  INLINE auto apply(const Epilogue& epilogue, const Params& p,
+                    const Vec<float, Epilogue::width>& values) const {
     return epilogue(p, values, parts_[0]);
   }
 

@@ -3,7 +3,7 @@
 #include "hopper.cuh"
 #include "moments.cuh"
 
-// A product with constant half-precision weights on Hopper: persistent blocks in which one thread feeds a
+// A product with constant weights of 16 or 8 bits on Hopper: persistent blocks in which one thread feeds a
 // ring of shared-memory stages through the copy engine, and one or two warpgroups multiply with wgmma.
 //
 // Two warpgroups either share a tile or, if `alternating`, take turns, so that one's epilogue hides behind
@@ -11,7 +11,7 @@
 // `splits` blocks divide the depth of one output tile. The depth may go on into a second input, which sums
 // two products in one.
 //
-// The weights' rows are permuted within each 32 so that a thread's sums are 8 neighbouring columns: a *unit*,
+// The weights' rows are permuted so that a thread's sums come as 8 or 16 neighbouring columns: a *unit*,
 // which the epilogue takes and stores as one vector. The tensor maps are the weights', then the inputs'.
 
 template <class C>
@@ -21,18 +21,22 @@ class PipelinedProduct {
   static constexpr int sharing_m = C::shares_input ? 1 : C::sharing, sharing_n = C::sharing / sharing_m;
   static constexpr int groups_per_tile = C::alternating ? 1 : C::warpgroups;
   static constexpr int tile_m = 64 * C::slabs * groups_per_tile;
-  static constexpr int input_bytes = tile_m * 128, stage_bytes = input_bytes + C::tile_n * 128;
+  static constexpr int width = Epilogue::width, step_depth = C::row_bytes / sizeof(typename C::Operand);
+  static constexpr int input_bytes = tile_m * C::row_bytes,
+                       stage_bytes = input_bytes + C::tile_n * C::row_bytes;
   static constexpr u32 steps = (C::first_steps + C::second_steps) / C::splits;
   static constexpr u32 tiles_n = ceil_div(C::n, (C::tile_n * sharing_n));
-  static constexpr u32 tiles = ceil_div(C::m, (tile_m * sharing_m)) * tiles_n;
-  static constexpr int rows = 2 * C::slabs, units = rows * C::tile_n / 32, consumers = 128 * C::warpgroups;
+
+  static constexpr int rows = 2 * C::slabs, units = rows * C::tile_n / (4 * width),
+                       consumers = 128 * C::warpgroups;
   // The blocks that split a tile each finish some units, and if those are too few, some warps' share of them.
   static constexpr int own_units = units * C::warp_owners / C::splits, finishers = consumers / C::warp_owners;
   static constexpr int inbox_bytes = (C::splits - 1) * own_units * finishers * 32;
   static constexpr int inbox = C::stages * stage_bytes, staged_at = inbox + inbox_bytes;
   static constexpr int staged_floats = C::staged_vectors * C::tile_n,
                        barriers = staged_at + 4 * staged_floats * C::warpgroups;
-  using Sums = float[C::slabs][C::tile_n / 2];
+  using Sums = Sum<typename C::Operand>[C::slabs][C::tile_n / 2];
+  static_assert(width == 8 || C::splits == 1);
   static_assert(barriers + 8 * (2 * C::stages + 1) <= C::shared_bytes);
 
  public:
@@ -74,14 +78,14 @@ class PipelinedProduct {
   INLINE u32 drained(u32 stage) const { return filled(C::stages + stage); }
   INLINE u32 delivered() const { return filled(2 * C::stages); }
   INLINE u32 own_tiles() const {
-    return tiles == C::clusters ? 1 : (tiles - blockIdx.x / cluster + C::clusters - 1) / C::clusters;
+    return C::one_turn ? 1 : (C::tiles - blockIdx.x / cluster + C::clusters - 1) / C::clusters;
   }
   INLINE u32 sharer() const { return rank_ % C::sharing; }
   INLINE u32 splitter() const { return C::splits > 1 ? rank_ / C::sharing : 0; }
   INLINE u16 sharers() const { return ((1 << C::sharing) - 1) << (rank_ - sharer()); }
 
   INLINE Tile tile_at(u32 turn) const {
-    const u32 index = in_cache_order(p_, blockIdx.x / cluster + turn * C::clusters, tiles);
+    const u32 index = in_cache_order(p_, blockIdx.x / cluster + turn * C::clusters, C::tiles);
     return {(index / tiles_n * sharing_m + rank_ % sharing_m) * tile_m,
             (index % tiles_n * sharing_n + rank_ % sharing_n) * C::tile_n};
   }
@@ -89,21 +93,22 @@ class PipelinedProduct {
   INLINE void fetch_weights(u32 stage, Tile tile, u32 step) const {
     const u32 first = rank_ % sharing_m * (C::tile_n / sharing_m);
     expect_bytes(filled(stage), stage_bytes);
-    const Copy<(sharing_m > 1)> copy{base_ + stage * stage_bytes + input_bytes + first * 128, filled(stage),
-                                     sharers()};
-    copy.tile(p_.maps[0], (splitter() * steps + step) * 64, tile.n + first);
+    const Copy<(sharing_m > 1)> copy{base_ + stage * stage_bytes + input_bytes + first * C::row_bytes,
+                                     filled(stage), sharers()};
+    copy.tile(p_.maps[0], (splitter() * steps + step) * step_depth, tile.n + first);
   }
 
   template <class G, int input_steps>
   INLINE void fetch_from(const TensorMap& map, u32 stage, Tile tile, u32 step) const {
     constexpr u32 per_tap = input_steps / G::taps;
     const u32 first = rank_ % sharing_n * (tile_m / sharing_n), row = tile.m + first, tap = step / per_tap;
-    const Copy<(sharing_n > 1)> copy{base_ + stage * stage_bytes + first * 128, filled(stage), sharers()};
+    const Copy<(sharing_n > 1)> copy{base_ + stage * stage_bytes + first * C::row_bytes, filled(stage),
+                                     sharers()};
     if constexpr (G::pointwise) {
-      copy.tile(map, step * 64, row);
+      copy.tile(map, step * step_depth, row);
     } else {
-      copy.pixels(map, step % per_tap * 64, row % G::out_w * G::stride_w - G::low_w,
-                  row / G::out_w % G::out_h * G::stride_h - G::low_h, row / (G::out_w * G::out_h),
+      copy.pixels(map, step % per_tap * step_depth, row % G::out_w * G::stride_w - G::low_w,
+                  row / G::out_w % G::out_h * G::stride_h - G::low_h, row / G::out_w / G::out_h,
                   tap % G::size_w * G::dilation_w, tap / G::size_w * G::dilation_h);
     }
   }
@@ -152,12 +157,13 @@ class PipelinedProduct {
 #pragma unroll 1
     for (u32 step = 0; step < steps; ++step) {
       await_barrier(filled(stage), parity);
-      const u64 input = tile_descriptor(base_ + stage * stage_bytes + first_row * 128);
-      const u64 weights = tile_descriptor(base_ + stage * stage_bytes + input_bytes);
+      const u64 input = tile_descriptor<C::row_bytes>(base_ + stage * stage_bytes + first_row * C::row_bytes);
+      const u64 weights = tile_descriptor<C::row_bytes>(base_ + stage * stage_bytes + input_bytes);
       begin_products();
-      UNROLL for (int k = 0; k < C::step_depth / 16; ++k) {
+      UNROLL for (int k = 0; k < C::products_per_step; ++k) {
         UNROLL for (int slab = 0; slab < C::slabs; ++slab) {
-          C::multiply(sums[slab], input + slab * 512 + 2 * k, weights + 2 * k, step > 0 || k > 0);
+          C::multiply(sums[slab], input + slab * 4 * C::row_bytes + 2 * k, weights + 2 * k,
+                      step > 0 || k > 0);
         }
       }
       commit_products();
@@ -175,10 +181,10 @@ class PipelinedProduct {
   }
 
   /// Units count through the upper and lower row of a thread, then the slabs, then the columns.
-  INLINE static Vec<float, 8> unit_sums(const Sums& sums, int unit) {
-    Vec<float, 8> values;
-    UNROLL for (int i = 0; i < 8; ++i) {
-      values[i] = sums[unit / 2 % C::slabs][unit / rows * 16 + i / 2 * 4 + unit % 2 * 2 + i % 2];
+  INLINE static Vec<float, width> unit_sums(const Sums& sums, int unit) {
+    Vec<float, width> values;
+    UNROLL for (int i = 0; i < width; ++i) {
+      values[i] = sums[unit / 2 % C::slabs][unit / rows * 2 * width + i / 2 * 4 + unit % 2 * 2 + i % 2];
     }
     return values;
   }
@@ -199,15 +205,15 @@ class PipelinedProduct {
     }
 
     /// Takes the units in order.
-    INLINE void finish(int unit, const Vec<float, 8>& values) {
+    INLINE void finish(int unit, const Vec<float, width>& values) {
       if (unit + ahead < own_units) prepare(unit + ahead);
       if (unit < own_rows) read_[unit].settle();
       const Tile at = place(unit);
       if constexpr (C::staged_vectors > 0)
-        epilogues_[unit].staged = staged() + (at.n - corner_.n + 8 * in_quad());
+        epilogues_[unit].staged = staged() + (at.n - corner_.n + width * in_quad());
       const auto result = read_[unit % rows].apply(epilogues_[unit], p_, values);
       const bool real =
-          (C::m % (tile_m * sharing_m) == 0 || at.m < C::m) && (C::n % C::tile_n == 0 || at.n < C::n);
+          (is_multiple(C::m, tile_m * sharing_m) || at.m < C::m) && (C::n % C::tile_n == 0 || at.n < C::n);
       if (real)
         store(static_cast<typename Epilogue::Result*>(p_.pointers[C::output]) + Index{at.m} * C::n, at.n,
               result);
@@ -217,12 +223,12 @@ class PipelinedProduct {
    private:
     INLINE Tile place(int own_unit) const {
       const u32 unit = first_unit_ + own_unit;
-      return {corner_.m + unit / 2 % C::slabs * 64 + unit % 2 * 8, corner_.n + unit / rows * 32};
+      return {corner_.m + unit / 2 % C::slabs * 64 + unit % 2 * 8, corner_.n + unit / rows * 4 * width};
     }
 
     INLINE void prepare(int unit) {
       const Tile at = place(unit);
-      epilogues_[unit].load(p_, min(at.m, C::m - 1), C::n % C::tile_n == 0 ? at.n : min(at.n, C::n - 8));
+      epilogues_[unit].load(p_, min(at.m, C::m - 1), C::n % C::tile_n == 0 ? at.n : min(at.n, C::n - width));
     }
 
     const Params& p_;
@@ -281,7 +287,7 @@ class PipelinedProduct {
     await_inputs();
     for (u32 turn = C::alternating ? group : 0; turn < own_tiles(); turn += C::alternating ? 2 : 1) {
       const Tile tile = tile_at(turn);
-      Finisher finisher(p_, {tile.m + first_row + warp() % 4 * 16 + quad(), tile.n + 8 * in_quad()},
+      Finisher finisher(p_, {tile.m + first_row + warp() % 4 * 16 + quad(), tile.n + width * in_quad()},
                         splitter() / C::warp_owners * own_units);
       if constexpr (C::staged_vectors > 0) {
         sync_warpgroup(3 + group);

@@ -7,39 +7,33 @@
 // fetches them once for a block, which is one warpgroup and takes up to `turns` runs of 64 queries.
 //
 // The tensor maps are the queries', keys' and values', each [entry][row][head and depth]. Keys come in
-// `spans` tiles of `span`, and each tile has a barrier of its own.
+// `spans` tiles of `span`, and each tile has a barrier of its own. Shared memory holds the keys, the values,
+// one or two tiles in which queries take turns, and the barriers; results leave through `results_at`.
 
 template <class C>
 class ResidentAttention {
-  static constexpr int spans = ceil_div(C::keys, C::span), span_bytes = 128 * C::span, pitch = 144;
-  static constexpr int runs = ceil_div(C::queries, 64), blocks_per_problem = ceil_div(runs, C::turns);
-  // Queries take turns in two tiles. Results leave through a third, unless a lone run can reuse the keys'.
-  static constexpr int query_tiles = least(C::turns, 2), values_at = spans * span_bytes,
-                       queries_at = 2 * values_at;
-  static constexpr int results_at = C::turns > 1 ? queries_at + query_tiles * 8192 : 0;
-  static constexpr int barriers = greatest(queries_at + query_tiles * 8192, results_at + 64 * pitch);
-  static_assert(barriers + 8 * (2 * spans + 2) <= C::shared_bytes);
+  static constexpr int span_bytes = 128 * C::span, pitch = 144;
 
  public:
   INLINE explicit ResidentAttention(const Params& p)
       : p_(p),
         base_(shared_address(shared_memory)),
-        problem_(in_cache_order(p, blockIdx.x, gridDim.x) / blocks_per_problem),
-        first_run_(blockIdx.x % blocks_per_problem * C::turns) {}
+        problem_(in_cache_order(p, blockIdx.x, gridDim.x) / C::blocks_per_problem),
+        first_run_(blockIdx.x % C::blocks_per_problem * C::turns) {}
 
   INLINE void run() {
-    const u32 turns = min(C::turns, runs - first_run_);
+    const u32 turns = least(C::turns, C::runs - first_run_);
     if (threadIdx.x == 0) {
       for (const TensorMap& map : p_.maps) prefetch_map(map);
-      for (int i = 0; i < 2 * spans + 2; ++i) init_barrier(barrier(i), 1);
+      for (int i = 0; i < 2 * C::spans + 2; ++i) init_barrier(barrier(i), 1);
       publish_barriers();
     }
     __syncthreads();
     await_inputs();
     if (threadIdx.x == 0) {
       fetch_queries(0);
-      for (int i = 0; i < 2 * spans; ++i) {
-        fetch(p_.maps[1 + i % 2], i % 2 * values_at + i / 2 * span_bytes, span_bytes, barrier(2 + i),
+      for (int i = 0; i < 2 * C::spans; ++i) {
+        fetch(p_.maps[1 + i % 2], i % 2 * C::values_at + i / 2 * span_bytes, span_bytes, barrier(2 + i),
               i / 2 * C::span);
       }
     }
@@ -50,14 +44,15 @@ class ResidentAttention {
       RunningSoftmax<C> softmax;
       softmax.problem = problem_;
       softmax.first_query = (first_run_ + turn) * 64 + 16 * warp();
-      UNROLL for (int span = 0; span < spans; ++span) attend(softmax, turn, span);
+#pragma unroll(C::unrolled_spans)
+      for (int span = 0; span < C::spans; ++span) attend(softmax, turn, span);
       __syncthreads();
-      softmax.template write<pitch>(p_, shared_memory + results_at + 16 * warp() * pitch);
+      softmax.template write<pitch>(p_, shared_memory + C::results_at + 16 * warp() * pitch);
     }
   }
 
  private:
-  INLINE u32 barrier(u32 i) const { return base_ + barriers + 8 * i; }
+  INLINE u32 barrier(u32 i) const { return base_ + C::barriers + 8 * i; }
 
   INLINE void fetch(const TensorMap& map, u32 at, u32 bytes, u32 arrived, u32 row) const {
     expect_bytes(arrived, bytes);
@@ -65,7 +60,7 @@ class ResidentAttention {
   }
 
   INLINE void fetch_queries(u32 turn) const {
-    fetch(p_.maps[0], queries_at + turn % 2 * 8192, 8192, barrier(turn % 2), (first_run_ + turn) * 64);
+    fetch(p_.maps[0], C::queries_at + turn % 2 * 8192, 8192, barrier(turn % 2), (first_run_ + turn) * 64);
   }
 
   INLINE void attend(RunningSoftmax<C>& softmax, u32 turn, int span) const {
@@ -74,7 +69,7 @@ class ResidentAttention {
     float scores[strips][4];
     if (span == 0) await_barrier(barrier(turn % 2), turn / 2 % 2);
     await_barrier(barrier(2 + 2 * span), 0);
-    const u64 queries = tile_descriptor(base_ + queries_at + turn % 2 * 8192),
+    const u64 queries = tile_descriptor(base_ + C::queries_at + turn % 2 * 8192),
               keys = tile_descriptor(base_ + span * span_bytes);
     begin_products();
     UNROLL for (int d = 0; d < 4; ++d) C::score(&scores[0][0], queries + 2 * d, keys + 2 * d, d > 0);
@@ -89,7 +84,7 @@ class ResidentAttention {
       UNROLL for (int i = 0; i < 4; ++i) weights[s][i] = fragment[i];
     }
     await_barrier(barrier(3 + 2 * span), 0);
-    const u64 values = tile_descriptor(base_ + values_at + span * span_bytes);
+    const u64 values = tile_descriptor(base_ + C::values_at + span * span_bytes);
     pin(weights);
     pin(softmax.sums);
     begin_products();

@@ -3,16 +3,17 @@
 #include "scalar.cuh"
 
 // Programs with reductions along a row: sums, softmax, the norms. A team of threads takes each row, in one
-// pass for each reduction and one to write. A row that fits the team's registers is read only once.
+// pass for each reduction and one to write. With `held_steps`, a row stays in the team's registers.
 //
-// With `interleaved`, neighbouring threads take neighbouring rows, for data that is contiguous that way.
+// With `interleaved`, neighbouring threads take neighbouring rows, for data that is contiguous that way. A
+// `Sequel` makes a second output of the first.
 
 template <class C>
 class RowTeam {
   using Body = typename C::Body;
   static constexpr int width = Body::width;
   static constexpr int teams = C::threads / C::team;
-  static constexpr int steps = ceil_div(C::columns, C::team* width);
+  static constexpr bool resident = C::held_steps > 0;
 
  public:
   INLINE explicit RowTeam(const Params& p)
@@ -20,21 +21,29 @@ class RowTeam {
         team_(C::interleaved ? threadIdx.x % teams : threadIdx.x / C::team),
         member_(C::interleaved ? threadIdx.x / teams : threadIdx.x % C::team),
         // A team beyond the end repeats the last row, as it must take part in the barriers.
-        row_(min(in_cache_order(p, blockIdx.x, gridDim.x) * teams + team_, Index{C::rows - 1})) {}
+        row_(min(in_cache_order(p, blockIdx.x, gridDim.x) * teams + team_, Index(C::rows - 1))) {}
 
   INLINE void run() {
-    if constexpr (C::resident) {
-      UNROLL for (int step = 0; step < steps; ++step) {
-        bodies_[step].load(p_, row_, min(column(step), Index{C::columns - width}));
+    if constexpr (resident) {
+      UNROLL for (int step = 0; step < C::held_steps; ++step) {
+        bodies_[step].load(p_, row_, min(column(step), Index(C::columns - width)));
       }
     }
     reduce<0>();
     void* output = p_.pointers[C::output];
     if constexpr (C::one_per_row) {
-      if constexpr (!C::resident) bodies_[0].load(p_, row_, 0);
+      if constexpr (!resident) bodies_[0].load(p_, row_, 0);
       if (member_ == 0) store(output, row_, Vec<typename Body::Result, 1>{bodies_[0](p_, totals_)[0]});
     } else {
-      visit([&](const Body& body, Index at) { store(output, row_ * C::columns + at, body(p_, totals_)); });
+      visit([&](const Body& body, Index at) {
+        const auto result = body(p_, totals_);
+        store(output, row_ * C::columns + at, result);
+        if constexpr (C::has_sequel) {
+          typename C::Sequel sequel;
+          sequel.load(p_, row_, at);
+          store(p_.pointers[C::sequel_output], row_ * C::columns + at, sequel(p_, widen(result)));
+        }
+      });
     }
   }
 
@@ -43,16 +52,16 @@ class RowTeam {
 
   template <class Visitor>
   INLINE void visit(const Visitor& visitor) {
-    if constexpr (C::resident) {
-      UNROLL for (int step = 0; step < steps; ++step) {
+    if constexpr (resident) {
+      UNROLL for (int step = 0; step < C::held_steps; ++step) {
         if (column(step) < C::columns) visitor(bodies_[step], column(step));
       }
     } else {
       constexpr int batch = 8;
-      for (int first = 0; first < steps; first += batch) {
+      for (int first = 0; first < ceil_div(C::columns, C::team * width); first += batch) {
         Body bodies[batch];
         UNROLL for (int i = 0; i < batch; ++i) {
-          bodies[i].load(p_, row_, min(column(first + i), Index{C::columns - width}));
+          bodies[i].load(p_, row_, min(column(first + i), Index(C::columns - width)));
         }
         UNROLL for (int i = 0; i < batch; ++i) {
           if (column(first + i) < C::columns) visitor(bodies[i], column(first + i));
@@ -97,7 +106,7 @@ class RowTeam {
   const Params& p_;
   const u32 team_, member_;
   const Index row_;
-  Body bodies_[C::resident ? steps : 1];
+  Body bodies_[greatest(C::held_steps, 1)];
   typename Body::Totals totals_;
 };
 

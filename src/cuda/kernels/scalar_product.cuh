@@ -15,17 +15,18 @@ INLINE void scalar_product(const Params& p) {
   constexpr int tile_k = 16 * C::slices, pitch_a = tile_m + 4;
   constexpr int loads_a = ceil_div(tile_m * tile_k, C::threads),
                 loads_b = ceil_div(tile_n * tile_k, C::threads);
-  constexpr Index tiles_m = ceil_div(C::m, tile_m), tiles_n = ceil_div(C::n, tile_n);
+
   await_inputs();
 
-  const Index first_n = blockIdx.x % tiles_n * tile_n, first_m = blockIdx.x / tiles_n % tiles_m * tile_m;
-  const Index layer = blockIdx.x / (tiles_n * tiles_m);
+  const Index first_n = blockIdx.x % C::tiles_n * tile_n,
+              first_m = blockIdx.x / C::tiles_n % C::tiles_m * tile_m;
+  const Index layer = blockIdx.x / C::tiles_n / C::tiles_m;
   const Index group = C::grouped ? layer : 0, entry = C::grouped ? 0 : layer;
   T next_a[loads_a], next_b[loads_b];
   const auto fetch = [&](Index first_k) {
     UNROLL for (int i = 0; i < loads_a; ++i) {
       const u32 at = i * C::threads + threadIdx.x;
-      const Index k = first_k + at % tile_k, row = min(first_m + at / tile_k, Index{C::m - 1});
+      const Index k = first_k + at % tile_k, row = min(first_m + at / tile_k, Index(C::m - 1));
       const Pixel pixel = input_pixel<typename C::Geometry>(entry * C::m + row, k / C::channels);
       typename C::Source source;
       source.load(p, pixel.index, group * C::channels + k % C::channels);
@@ -33,9 +34,9 @@ INLINE void scalar_product(const Params& p) {
     }
     UNROLL for (int i = 0; i < loads_b; ++i) {
       const u32 at = i * C::threads + threadIdx.x;
-      const Index k = first_k + at / tile_n, column = min(first_n + at % tile_n, Index{C::n - 1});
+      const Index k = first_k + at / tile_n, column = min(first_n + at % tile_n, Index(C::n - 1));
       typename C::Filter filter;
-      filter.load(p, entry * C::k + min(k, Index{C::k - 1}), group * C::n + column);
+      filter.load(p, entry * C::k + min(k, Index(C::k - 1)), group * C::n + column);
       next_b[i] = k < C::k ? filter(p)[0] : T(0);
     }
   };

@@ -30,8 +30,9 @@ class RunningSoftmax {
       UNROLL for (int i = 0; i < 4 * strips; i += width) {
         const u32 query = min(first_query + i / 2 % 2 * 8 + quad(), C::queries - 1);
         const u32 key = first_key + i / 4 * 8 + 2 * in_quad() + i % 2;
-        biases.parts[i / 4][i / 2 % 2][i % 2].load(p, Index{problem} * C::queries + query,
-                                                   C::keys % C::span == 0 ? key : min(key, C::keys - width));
+        biases.parts[i / 4][i / 2 % 2][i % 2].load(
+            p, Index{problem} * C::queries + query,
+            is_multiple(C::keys, C::span) ? key : min(key, C::keys - width));
       }
     }
     return biases;
@@ -41,21 +42,25 @@ class RunningSoftmax {
   template <int strips>
   INLINE void soften(const Params& p, float (&scores)[strips][4], const Biases<strips>& biases,
                      u32 first_key) {
+    if constexpr (C::biased) {
+      constexpr int width = C::Bias::width;
+      UNROLL for (int i = 0; i < 4 * strips; ++i) {
+        float& score = scores[i / 4][i % 4];
+        score = fmaf(score, C::scale, biases.parts[i / 4][i / 2 % 2][i % 2 / width](p)[i % width]);
+      }
+    }
+    if (!is_multiple(C::keys, C::span) && first_key + 8 * strips > C::keys) {
+      UNROLL for (int i = 0; i < 4 * strips; ++i) {
+        const u32 strip = first_key + i / 4 * 8;
+        if (strip + 8 > C::keys && strip + 2 * in_quad() + i % 2 >= C::keys)
+          scores[i / 4][i % 4] = __uint_as_float(0xff800000);
+      }
+    }
     UNROLL for (int row = 0; row < 2; ++row) {
       // Two chains, as one would be bound by its latency.
       float peaks[2] = {peaks_[row], peaks_[row]};
-      UNROLL for (int i = 0; i < 2 * strips; ++i) {
-        float& score = scores[i / 2][2 * row + i % 2];
-        if constexpr (C::biased) {
-          score =
-              fmaf(score, C::scale, biases.parts[i / 2][row][i % 2 / C::Bias::width](p)[i % C::Bias::width]);
-        }
-        const u32 strip = first_key + i / 2 * 8;
-        if (C::keys % C::span != 0 && strip + 8 > C::keys && strip + 2 * in_quad() + i % 2 >= C::keys) {
-          score = __uint_as_float(0xff800000);
-        }
-        peaks[i % 2] = fmaxf(peaks[i % 2], score);
-      }
+      UNROLL for (int i = 0; i < 2 * strips; ++i) peaks[i % 2] =
+          fmaxf(peaks[i % 2], scores[i / 2][2 * row + i % 2]);
       float peak = fmaxf(peaks[0], peaks[1]);
       peak = fmaxf(peak, shuffle_xor(peak, 1));
       peak = fmaxf(peak, shuffle_xor(peak, 2));
@@ -90,17 +95,16 @@ class RunningSoftmax {
       const u32 at = 32 * i + lane(), row = at / vectors, column = at % vectors * 8,
                 query = first_query + row;
       if (row >= 16 || query >= C::queries) continue;
-      const Index offset =
-          ((Index{problem / C::heads} * C::queries + query) * C::heads + problem % C::heads) *
-              C::value_depth +
-          column;
+      const Index token = Index{problem / C::heads} * C::queries + query,
+                  feature = problem % C::heads * C::value_depth + column;
+      const Index offset = token * (C::heads * C::value_depth) + feature;
       const auto result = load<T, 8>(rows + row * pitch, column);
-      if constexpr (same<typename C::Result, T>) {
+      if constexpr (C::stores_as_is) {
         store(p.pointers[C::output], offset, result);
       } else {
-        Vec<float, 8> wide;
-        UNROLL for (int j = 0; j < 8; ++j) wide[j] = widen(result[j]);
-        store(p.pointers[C::output], offset, wide);
+        typename C::Epilogue epilogue;
+        epilogue.load(p, token, feature);
+        store(p.pointers[C::output], offset, epilogue(p, widen(result)));
       }
     }
     __syncwarp();

@@ -24,8 +24,7 @@ class Stem {
   static constexpr int fetches = ceil_div(patch_h * patch_w, C::threads),
                        slabs = ceil_div(conv_h * conv_w, 16);
   static constexpr int conv_at = ceil_div(patch_h * patch_w, 2) * 16, conv_pitch = 64 * (bands | 1);
-  static constexpr int tiles_x = ceil_div(P::out_w, C::tile_w), tiles_y = ceil_div(P::out_h, C::tile_h);
-  static constexpr u32 tiles = C::images * tiles_x * tiles_y;
+
   static_assert(conv_at + (C::pools ? conv_h * conv_w * conv_pitch : 0) <= C::shared_bytes);
 
  public:
@@ -41,11 +40,11 @@ class Stem {
   INLINE void run() {
     await_inputs();
     fetch(tile_at(blockIdx.x));
-    for (u32 index = blockIdx.x; index < tiles; index += gridDim.x) {
+    for (u32 index = blockIdx.x; index < C::tiles; index += gridDim.x) {
       const Tile tile = tile_at(index);
       put_patch();
       __syncthreads();
-      if (index + gridDim.x < tiles) fetch(tile_at(index + gridDim.x));
+      if (index + gridDim.x < C::tiles) fetch(tile_at(index + gridDim.x));
       for (u32 slab = member_; slab < slabs; slab += team) convolve(tile, slab);
       __syncthreads();
       if constexpr (C::pools) pool(tile);
@@ -62,9 +61,9 @@ class Stem {
   INLINE u32 feature() const { return 32 * band_ + 8 * in_quad(); }
 
   INLINE Tile tile_at(u32 position) const {
-    const u32 index = in_cache_order(p_, position, tiles);
-    const int top = index / tiles_x % tiles_y * C::tile_h, left = index % tiles_x * C::tile_w;
-    return {index / (tiles_x * tiles_y), top, left, top * P::stride_h - P::low_h,
+    const u32 index = in_cache_order(p_, position, C::tiles);
+    const int top = index / C::tiles_x % C::tiles_y * C::tile_h, left = index % C::tiles_x * C::tile_w;
+    return {index / C::tiles_x / C::tiles_y, top, left, top * P::stride_h - P::low_h,
             left * P::stride_w - P::low_w};
   }
 
@@ -141,12 +140,11 @@ class Stem {
         peak = extreme<true>(
             peak, load<T, 8>(corner + (tap / P::size_w * conv_w + tap % P::size_w) * conv_pitch, first));
       }
-      Vec<float, 8> values;
-      UNROLL for (int i = 0; i < 8; ++i) values[i] = widen(peak[i]);
+
       const Index row = (Index{tile.image} * P::out_h + tile.top + y) * P::out_w + tile.left + x;
       typename C::Pooled pooled;
       pooled.load(p_, row, first);
-      store(p_.pointers[C::output], row * C::features + first, pooled(p_, values));
+      store(p_.pointers[C::output], row * C::features + first, pooled(p_, widen(peak)));
     }
   }
 

@@ -27,7 +27,26 @@ INLINE void mma(float (&d)[4], u32 a0, u32 a1, u32 b) {
   }
 }
 
-/// d[16x8] += a b over a depth of 32 bytes: 16 halves, or 8 floats as TF32.
+/// The type in which tensor cores sum the products of `T`s.
+template <class T>
+using Sum = typename Choose<same<T, i8> || same<T, u8>, int, float>::Type;
+
+/// d[16x8] += a[16x32] b[32x8], where `b` is signed. Needs compute capability 8.0.
+template <class T>
+INLINE void mma(int (&d)[4], const Vec<u32, 4>& a, u32 b0, u32 b1) {
+#define TFKILN_INTEGER_MMA(type)                                      \
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." type                   \
+      ".s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])                \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (same<T, i8>) {
+    TFKILN_INTEGER_MMA("s8");
+  } else {
+    TFKILN_INTEGER_MMA("u8");
+  }
+}
+
+/// d[16x8] += a b over a depth of 32 bytes: 32 of f8, 16 halves, or 8 floats as TF32.
 template <class T>
 INLINE void mma(float (&d)[4], const Vec<u32, 4>& a, u32 b0, u32 b1) {
 #define TFKILN_MMA(shape, type)                                    \
@@ -40,6 +59,8 @@ INLINE void mma(float (&d)[4], const Vec<u32, 4>& a, u32 b0, u32 b1) {
     TFKILN_MMA("m16n8k16", "f16");
   } else if constexpr (same<T, bf16>) {
     TFKILN_MMA("m16n8k16", "bf16");
+  } else if constexpr (same<T, f8>) {
+    TFKILN_MMA("m16n8k32", "e4m3");
   } else {
     TFKILN_MMA("m16n8k8", "tf32");
   }
@@ -121,8 +142,8 @@ class SharedSums {
 
  public:
   /// Issues the epilogue's loads. `place(row of the tile)` gives the output row, or one beyond `m`.
-  template <Index m, Index n, class Place>
-  INLINE void prepare(const Params& p, Index first_column, const Place& place) {
+  template <Index n, class Place>
+  INLINE void prepare(const Params& p, Index m, Index first_column, const Place& place) {
     UNROLL for (int i = 0; i < rounds; ++i) {
       const u32 at = i * threads + threadIdx.x;
       const Index row = place(at / vectors), column = first_column + at % vectors * width;
@@ -132,10 +153,11 @@ class SharedSums {
     }
   }
 
-  INLINE static void put(u32 part, u32 first_row, u32 first_column, const float (&fragment)[4]) {
+  template <class T>
+  INLINE static void put(u32 part, u32 first_row, u32 first_column, const T (&fragment)[4]) {
     const u32 at = (part * rows + first_row + quad()) * pitch + first_column + 2 * in_quad();
-    store(shared_memory, at, Vec<float, 2>{fragment[0], fragment[1]});
-    store(shared_memory, at + 8 * pitch, Vec<float, 2>{fragment[2], fragment[3]});
+    store(shared_memory, at, Vec<float, 2>{float(fragment[0]), float(fragment[1])});
+    store(shared_memory, at + 8 * pitch, Vec<float, 2>{float(fragment[2]), float(fragment[3])});
   }
 
   /// Call after a barrier that follows every put().

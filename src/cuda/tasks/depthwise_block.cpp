@@ -14,12 +14,17 @@ namespace tfkiln::cuda {
 namespace {
 
 struct Tiling {
-  std::int64_t unit, reach, height, width, teams, rounds;
+  std::int64_t unit, reach, height, width;
+  /// What a block holds of the input: all that the tile reads, or all of a smaller image.
+  std::int64_t window_h, window_w;
+  std::int64_t teams, rounds;
   std::int64_t tiles = 0, splits = 0, shared_bytes = 0, resident = 0;
   double cycles = 0;
+  bool is_general = true;
 
   std::int64_t team() const { return ceil_div(height / reach * width, 16); }
   std::int64_t warps() const { return team() * teams; }
+  auto knobs() { return std::tie(unit, reach, height, width, window_h, window_w, teams, rounds); }
   auto kind() const { return std::tuple(unit, reach, (warps() + 1) / 5); }
 };
 
@@ -63,8 +68,13 @@ class BlockPlanner {
       for (const int reach : {1, 2, 4, 7}) {
         for (const std::int64_t height : even_cuts(geometry_.out[1], reach, 28)) {
           for (const std::int64_t width : widths) {
-            if (width >= std::min<std::int64_t>(geometry_.out[2], 4))
-              add_channel_cuts({unit, reach, height, width}, tilings);
+            if (width < std::min<std::int64_t>(geometry_.out[2], 4)) continue;
+            const Tiling whole{unit, reach, height, width, window(1, height), window(2, width)};
+            Tiling cropped = whole;
+            cropped.window_h = std::min(whole.window_h, geometry_.in[1]);
+            cropped.window_w = std::min(whole.window_w, geometry_.in[2]);
+            add_channel_cuts(cropped, tilings);
+            if (layout_.is_ranged() && !is_whole(cropped)) add_channel_cuts(whole, tilings);
           }
         }
       }
@@ -85,8 +95,10 @@ class BlockPlanner {
                                      tiling.height, tiling.width, tiling.reach, tiling.team(), tiling.teams,
                                      tiling.rounds, tiling.unit)};
     KernelWriter kernel(layout_);
-    kernel.set({{"images", geometry_.images},
-                {"in_channels", block_.expansion ? block_.expansion->k : 0},
+    kernel.set_sizes({{"out_pixels", block_.depthwise.m},
+                      {"tiles_y", ceil_div(geometry_.out[1], tiling.height)},
+                      {"tiles_x", ceil_div(geometry_.out[2], tiling.width)}});
+    kernel.set({{"in_channels", block_.expansion ? block_.expansion->k : 0},
                 {"channels", channels_},
                 {"out_channels", block_.projection ? block_.projection->n : 0},
                 {"expands", block_.expansion.has_value()},
@@ -96,6 +108,8 @@ class BlockPlanner {
                 {"reach", tiling.reach},
                 {"tile_h", tiling.height},
                 {"tile_w", tiling.width},
+                {"window_h", tiling.window_h},
+                {"window_w", tiling.window_w},
                 {"team", tiling.team()},
                 {"teams", tiling.teams},
                 {"rounds", tiling.rounds},
@@ -133,35 +147,21 @@ class BlockPlanner {
     return candidate;
   }
 
- private:
-  std::int64_t unit_elements(std::int64_t unit) const {
-    return unit * (16 * depth_steps_ + geometry_.taps() + 8 * out_strips_);
-  }
-
-  void add_channel_cuts(Tiling tiling, std::vector<Tiling>& tilings) const {
-    for (const int teams : {1, 2, 3, 4, 6, 8, 12, 16}) {
-      tiling.teams = teams;
-      if (tiling.warps() > 16 || (teams - 1) * tiling.unit >= channels_) return;
-      const std::int64_t all_rounds = ceil_div(channels_, tiling.unit * teams);
-      for (const std::int64_t rounds : even_cuts(all_rounds, 1, all_rounds)) {
-        tiling.rounds = rounds;
-        tiling.splits = ceil_div(all_rounds, rounds);
-        if ((tiling.splits == 1 || !block_.projection) && tiling.warps() > 1 && estimate(tiling))
-          tilings.push_back(tiling);
-      }
-    }
+  std::string problem() const {
+    return text("depthwise {} {} {} {}", block_.depthwise.problem(), depth_steps_, out_strips_,
+                block_.excitation.has_value());
   }
 
   /// Fills in the resources and the cost. False if the tiling does not fit.
   bool estimate(Tiling& tiling) const {
     const Target& target = layout_.target();
-    const auto window = [&](int axis, std::int64_t outputs) {
-      return (outputs - 1) * geometry_.stride[axis] + geometry_.size[axis];
-    };
-    const std::int64_t slabs =
-        ceil_div(std::min(window(1, tiling.height), geometry_.in[1]) *
-                     round_up(std::min(window(2, tiling.width), geometry_.in[2]), geometry_.stride[2]),
-                 16);
+    if (tiling.window_h < std::min(window(1, tiling.height), geometry_.in[1]) ||
+        tiling.window_w < std::min(window(2, tiling.width), geometry_.in[2])) {
+      return false;
+    }
+    tiling.is_general = is_whole(tiling);
+    tiling.splits = ceil_div(channels_, tiling.unit * tiling.teams * tiling.rounds);
+    const std::int64_t slabs = ceil_div(tiling.window_h * round_up(tiling.window_w, geometry_.stride[2]), 16);
     const std::int64_t strips = tiling.unit / 8, own_slabs = ceil_div(slabs, tiling.team()),
                        in_rows = window(1, tiling.reach);
     const std::int64_t input_bytes = block_.expansion ? 16 * slabs * (32 * depth_steps_ + 16) : 0;
@@ -176,7 +176,9 @@ class BlockPlanner {
                    ceil_div(geometry_.out[2], tiling.width);
     const std::int64_t turns = ceil_div(tiling.tiles * tiling.splits, target.multiprocessors);
     tiling.resident = std::min({(target.shared_bytes + 1024) / (tiling.shared_bytes + 1024),
-                                4 * (512 / registers) / tiling.warps(), turns, std::int64_t{12}});
+                                4 * (512 / registers) / tiling.warps(), std::int64_t{12}});
+    const std::int64_t together = std::min(tiling.resident, turns);
+    if (!layout_.is_ranged()) tiling.resident = together;
     if (tiling.resident == 0 || registers > 240 || own_slabs * std::max<std::int64_t>(depth_steps_, 2) > 96)
       return false;
 
@@ -193,19 +195,44 @@ class BlockPlanner {
     const std::int64_t projecting = out_strips_ * strips * (3 + 3 * tiling.reach);
     const std::int64_t warp_work =
         tiling.rounds * (expanding + filtering + projecting + 60) + 150 + tiling.reach * out_strips_ * 40;
-    const double schedulers = static_cast<double>(tiling.warps() * tiling.resident) / 4;
+    const double schedulers = static_cast<double>(tiling.warps() * together) / 4;
     const std::int64_t late_bytes = input_bytes + tiling.rounds * weight_bytes / (turns > 1 ? 1 : 3);
     const double fetching = static_cast<double>(late_bytes) / 64;
     const double waiting =
         1000 + static_cast<double>(tiling.rounds) * (block_.expansion ? 150 : 700) + fetching;
-    const double waves =
-        static_cast<double>(turns > 2 * tiling.resident ? turns : round_up(turns, tiling.resident)) /
-        static_cast<double>(tiling.resident);
+    const double waves = static_cast<double>(turns > 2 * together ? turns : round_up(turns, together)) /
+                         static_cast<double>(together);
     // A lone warp runs at well under a scheduler's rate; many hide each other's waits.
     tiling.cycles = waves * std::hypot(static_cast<double>(warp_work) * schedulers +
-                                           fetching * static_cast<double>(tiling.resident - 1),
+                                           fetching * static_cast<double>(together - 1),
                                        2 * static_cast<double>(warp_work) + waiting);
     return true;
+  }
+
+ private:
+  std::int64_t unit_elements(std::int64_t unit) const {
+    return unit * (16 * depth_steps_ + geometry_.taps() + 8 * out_strips_);
+  }
+
+  void add_channel_cuts(Tiling tiling, std::vector<Tiling>& tilings) const {
+    for (const int teams : {1, 2, 3, 4, 6, 8, 12, 16}) {
+      tiling.teams = teams;
+      if (tiling.warps() > 16 || (teams - 1) * tiling.unit >= channels_) return;
+      const std::int64_t all_rounds = ceil_div(channels_, tiling.unit * teams);
+      for (const std::int64_t rounds : even_cuts(all_rounds, 1, all_rounds)) {
+        tiling.rounds = rounds;
+        if ((rounds == all_rounds || !block_.projection) && tiling.warps() > 1 && estimate(tiling))
+          tilings.push_back(tiling);
+      }
+    }
+  }
+
+  std::int64_t window(int axis, std::int64_t outputs) const {
+    return (outputs - 1) * geometry_.stride[axis] + geometry_.size[axis];
+  }
+
+  bool is_whole(const Tiling& tiling) const {
+    return tiling.window_h == window(1, tiling.height) && tiling.window_w == window(2, tiling.width);
   }
 
   std::int64_t expansion_work() const {
@@ -266,11 +293,7 @@ bool applies(const Layout& layout, const DepthwiseBlock& block) {
 
 Candidates depthwise_block_candidates(const Layout& layout, const DepthwiseBlock& block) {
   if (!applies(layout, block)) return {};
-  const BlockPlanner planner(layout, block);
-  Candidates candidates;
-  for (const Tiling& tiling : shortlist(planner.tilings(), 5))
-    candidates.push_back(planner.candidate(tiling));
-  return candidates;
+  return shortlist(layout, BlockPlanner(layout, block), 5);
 }
 
 }  // namespace tfkiln::cuda

@@ -17,6 +17,7 @@ struct Tiling {
   /// Chunks of depth that a warp has in registers at once.
   std::int64_t batch = 0;
   double cycles = 0;
+  bool is_general = true;
 
   std::int64_t tile_m() const { return 16 * fragments_m * warps_m; }
   std::int64_t tile_n() const { return 8 * fragments_n; }
@@ -25,6 +26,7 @@ struct Tiling {
   std::int64_t blocks(const Product& product) const {
     return ceil_div(product.m, tile_m()) * ceil_div(product.n, tile_n());
   }
+  auto knobs() { return std::tie(fragments_m, fragments_n, warps_m, warps_k); }
   auto kind() const { return std::tuple(tile_m(), tile_n()); }
 };
 
@@ -72,8 +74,8 @@ class DirectPlanner {
     int width = vector_width(product_.n);
     while (width > 2 && tiling.tile_m() * tiling.tile_n() < width * tiling.threads()) width /= 2;
     KernelWriter kernel(layout_);
-    kernel.set({{"m", product_.m},
-                {"n", product_.n},
+    kernel.set_sizes({{"m", product_.m}});
+    kernel.set({{"n", product_.n},
                 {"k", product_.k},
                 {"channels", product_.channels},
                 {"fragments_m", tiling.fragments_m},
@@ -101,7 +103,8 @@ class DirectPlanner {
             .launches = {kernel.finish("direct_product", "direct_product", grid)}};
   }
 
- private:
+  std::string problem() const { return text("mma {} {}", product_.problem(), source_words_); }
+
   /// Fills in the batch and the cost. False if the tiling is impossible or pointless.
   bool estimate(Tiling& tiling) const {
     const std::int64_t warps = tiling.warps_m * tiling.warps_k, per_warp = ceil_div(chunks_, tiling.warps_k);
@@ -113,6 +116,7 @@ class DirectPlanner {
         tiling.shared_bytes() > std::min(layout_.target().shared_bytes, 96 * 1024)) {
       return false;
     }
+    tiling.is_general = warps > 1;
     const std::int64_t passes = ceil_div(per_warp, std::max<std::int64_t>(room / per_chunk, 1));
     tiling.batch = ceil_div(per_warp, passes);
 
@@ -136,9 +140,10 @@ class DirectPlanner {
     return true;
   }
 
+ private:
   Pointer weights() const {
     const std::int64_t strips = ceil_div(product_.n, 8);
-    return packed_weight(layout_, {&product_}, *product_.operand_type, strips * chunks_ * 32 * per_lane_,
+    return packed_weight(layout_, {&product_}, product_.filter_type(), strips * chunks_ * 32 * per_lane_,
                          "direct", [strips, chunks = chunks_, per_lane = per_lane_](Packer& packer) {
                            for (std::int64_t fragment = 0; fragment < strips * chunks; ++fragment) {
                              for (int row = 0; row < 8; ++row) {
@@ -164,11 +169,7 @@ class DirectPlanner {
 Candidates direct_candidates(const Layout& layout, const Product& product, std::size_t count,
                              const passes::Group* prologue) {
   if (!product.is_layer()) return {};
-  const DirectPlanner planner(layout, product, prologue);
-  Candidates candidates;
-  for (const Tiling& tiling : shortlist(planner.tilings(), count))
-    candidates.push_back(planner.candidate(tiling));
-  return candidates;
+  return shortlist(layout, DirectPlanner(layout, product, prologue), count);
 }
 
 }  // namespace tfkiln::cuda

@@ -89,23 +89,25 @@ Launch excite_launch(const Layout& layout, const Excitation& excitation, const P
     if (step.kind == Kind::load || step.kind == Kind::reduce)
       step = {.kind = Kind::anchor, .dtype = step.dtype};
   }
+  // A kernel for a range of shapes is laid out for middling sizes.
+  const std::int64_t images = layout.is_ranged() ? 8 : hidden.m,
+                     usual_parts = layout.is_ranged() ? 16 : parts;
   // Every block reads all of the first layer, so they are few: each takes more outputs, then more images.
   const std::int64_t blocks = layout.target().multiprocessors / 2, hidden_steps = ceil_div(hidden.n, 16);
   const std::int64_t warps =
-      first_layer_registers(hidden, 8) <= 48 && parts * hidden.k <= 8192 ? 8 : most_warps;
+      first_layer_registers(hidden, 8) <= 48 && usual_parts * hidden.k <= 8192 ? 8 : most_warps;
   const std::int64_t threads = 32 * warps;
   const std::int64_t own_outputs =
-      std::min(ceil_div(hidden.m * ceil_div(gate.n, 16 * warps), blocks),
+      std::min(ceil_div(images * ceil_div(gate.n, 16 * warps), blocks),
                std::min(ceil_div(gate.n, 16 * warps), ceil_div(6, hidden_steps)));
   const std::int64_t slices = ceil_div(gate.n, 16 * warps * own_outputs);
-  const std::int64_t block_images =
-      std::clamp<std::int64_t>(std::min(hidden.m * slices / blocks, 64 * threads / (parts * hidden.k)), 1, 8);
+  const std::int64_t block_images = std::clamp<std::int64_t>(
+      std::min(images * slices / blocks, 64 * threads / (usual_parts * hidden.k)), 1, 8);
   const std::int64_t sharers =
-      std::clamp<std::int64_t>(std::min(4 * threads / (block_images * hidden.k), parts / 4), 1, 32);
+      std::clamp<std::int64_t>(std::min(4 * threads / (block_images * hidden.k), usual_parts / 4), 1, 32);
   KernelWriter kernel(layout);
-  kernel.set({{"images", hidden.m},
-              {"parts", parts},
-              {"channels", hidden.k},
+  kernel.set_sizes({{"images", hidden.m}, {"parts", parts}});
+  kernel.set({{"channels", hidden.k},
               {"hidden", hidden.n},
               {"outputs", gate.n},
               {"own_outputs", own_outputs},

@@ -3,7 +3,8 @@
 #include "cuda/tasks/product.h"
 
 // The ways to do a compute group, or a chain of groups around one. Each gives no candidate where it does not
-// apply. A `prologue` is a loop group, read by nothing else, that makes the product's input.
+// apply. A `prologue` is a loop group, read by nothing else, that makes the product's input. A `sequel` is a
+// loop group that takes the result whole and in order.
 
 namespace tfkiln::cuda {
 
@@ -29,7 +30,8 @@ Candidates cudnn_candidates(const Layout& layout, const Product& product);
 
 /// Whether attention_candidates() can do this Attention node. Others have to be spelt out before fusion.
 bool has_attention_kernel(const Target& target, const ir::Graph& graph, const ir::Node& attention);
-Candidates attention_candidates(const Layout& layout, const passes::Group& group);
+Candidates attention_candidates(const Layout& layout, const passes::Group& group,
+                                const passes::Group* sequel = nullptr);
 
 /// A convolution of few channels, with an optional prologue, and optionally the max Pool that alone reads it.
 Candidates stem_candidates(const Layout& layout, const Product& conv, const passes::Group* prologue,

@@ -6,6 +6,7 @@
 #include "cuda/codegen/functor.h"
 #include "cuda/codegen/programs.h"
 #include "cuda/tasks/elementwise.h"
+#include "cuda/tasks/shortlist.h"
 
 namespace tfkiln::cuda {
 namespace {
@@ -28,13 +29,14 @@ void add_reader(KernelWriter& kernel, std::string_view name, const passes::Opera
 }
 
 /// Threads for each of `lines` lines: as many as fill the GPU, with a few elements for each.
-std::int64_t team_size(const Layout& layout, std::int64_t lines, std::int64_t length) {
+std::int64_t team_size(const Layout& layout, std::int64_t lines, std::int64_t length, bool general) {
+  if (general) return 32;
   const std::int64_t wanted =
       std::min(ceil_div(length, 8), ceil_div(1024 * layout.target().multiprocessors, lines));
   return std::min<std::int64_t>(threads, std::bit_ceil<std::uint64_t>(wanted));
 }
 
-Candidate scatter(const Layout& layout, const Group& group, ir::ScalarOp combine) {
+Candidate scatter(const Layout& layout, const Group& group, ir::ScalarOp combine, bool general) {
   const ir::Type& type = layout.node(group.anchor).type;
   const std::int64_t inner = type.shape[1], count = group.operands[1].view.size(),
                      bands = ceil_div(inner, 32);
@@ -42,40 +44,43 @@ Candidate scatter(const Layout& layout, const Group& group, ir::ScalarOp combine
   const std::int64_t useful = std::min({type.shape[0], count, ceil_div(2048, bands)});
   const std::int64_t owners = round_up(std::max<std::int64_t>(useful, 1), warps_per_block);
   KernelWriter kernel = begin(layout, group);
-  kernel.set({{"rows", type.shape[0]}, {"inner", inner}, {"count", count}, {"owners", owners}});
+  kernel.set_sizes(
+      {{"rows", type.shape[0]}, {"inner", inner}, {"bands", bands}, {"count", count}, {"owners", owners}});
   kernel.declare(print_monoid(combine, type.dtype));
   add_reader(kernel, "Indices", group.operands[1], count);
   add_reader(kernel, "Updates", group.operands[2], inner);
   return {.name = "scatter",
-          .launches = {
-              loop_launch(layout, reading(layout, group.operands[0]), type.size(), output_of(layout, group)),
-              kernel.finish("indexed", "scatter",
-                            {.blocks = owners * bands / warps_per_block, .threads = threads})}};
+          .launches = {loop_launch(layout, reading(layout, group.operands[0]), type.size(),
+                                   output_of(layout, group), {}, general),
+                       kernel.finish("indexed", "scatter",
+                                     {.blocks = owners * bands / warps_per_block, .threads = threads})}};
 }
 
-Candidate scan(const Layout& layout, const Group& group, ir::ScalarOp combine) {
+Candidate scan(const Layout& layout, const Group& group, ir::ScalarOp combine, bool general) {
   const ir::Type& type = layout.node(group.anchor).type;
-  const std::int64_t lines = type.shape[0] * type.shape[2], team = team_size(layout, lines, type.shape[1]);
+  const std::int64_t lines = type.shape[0] * type.shape[2],
+                     team = team_size(layout, lines, type.shape[1], general);
   KernelWriter kernel = begin(layout, group);
-  kernel.set({{"lines", lines}, {"length", type.shape[1]}, {"inner", type.shape[2]}, {"team", team}});
+  kernel.set_sizes({{"lines", lines}, {"length", type.shape[1]}, {"inner", type.shape[2]}});
+  kernel.set({{"team", team}});
   kernel.declare(print_monoid(combine, type.dtype));
   add_reader(kernel, "Source", group.operands[0], type.shape[2]);
   const Grid grid{.blocks = ceil_div(lines * team, threads), .threads = threads, .shared_bytes = 8 * threads};
   return {.name = "scan", .launches = {kernel.finish("indexed", "scan", grid)}};
 }
 
-Candidate best_positions(const Layout& layout, const Group& group, std::string_view ranking) {
+Candidate best_positions(const Layout& layout, const Group& group, std::string_view ranking, bool general) {
   constexpr std::int64_t entry_bytes = 16, most_passes = 32;
   const ir::Node& anchor = layout.node(group.anchor);
   const ir::Type& source = layout.node(anchor.operands[0]).type;
   const std::int64_t rows = source.shape[0], columns = source.shape[1], count = anchor.type.size() / rows;
   KernelWriter kernel = begin(layout, group);
-  kernel.set({{"rows", rows}, {"columns", columns}, {"count", count}});
+  kernel.set_sizes({{"rows", rows}, {"columns", columns}, {"count", count}});
   kernel.set_type("Key", widened(source.dtype));
   kernel.declare("static constexpr Ranking ranking = Ranking::" + std::string(ranking) + ";");
   add_reader(kernel, "Source", group.operands[0], columns);
   if (count <= most_passes) {
-    const std::int64_t team = team_size(layout, rows, columns);
+    const std::int64_t team = team_size(layout, rows, columns, general);
     kernel.set({{"team", team}});
     const Grid grid{.blocks = ceil_div(rows * team, threads),
                     .threads = threads,
@@ -84,10 +89,11 @@ Candidate best_positions(const Layout& layout, const Group& group, std::string_v
   }
   Candidate sort{.name = "sort"};
   const auto padded = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(columns));
-  kernel.set({{"padded", padded}});
+  kernel.set_sizes({{"padded", padded}});
   kernel.set_pointer("scratch", sort.reserve(rows * padded * entry_bytes));
-  sort.launches = {kernel.finish("indexed", "sort_best",
-                                 {.blocks = rows, .threads = std::min<std::int64_t>(1024, padded / 2)})};
+  sort.launches = {
+      kernel.finish("indexed", "sort_best",
+                    {.blocks = rows, .threads = general ? 1024 : std::min<std::int64_t>(1024, padded / 2)})};
   return sort;
 }
 
@@ -95,12 +101,17 @@ Candidate best_positions(const Layout& layout, const Group& group, std::string_v
 
 Candidates indexed_candidates(const Layout& layout, const Group& group) {
   const ir::Node& anchor = layout.node(group.anchor);
-  if (const auto* update = anchor.as<ir::Scatter>()) return {scatter(layout, group, update->combine)};
-  if (const auto* running = anchor.as<ir::Scan>()) return {scan(layout, group, running->combine)};
-  if (const auto* extreme = anchor.as<ir::ArgReduce>()) {
-    return {best_positions(layout, group, extreme->combine == ir::ScalarOp::min ? "least" : "greatest")};
-  }
-  return {best_positions(layout, group, "greatest_or_nan")};
+  return with_fallback(layout, [&](bool general) {
+    if (const auto* update = anchor.as<ir::Scatter>())
+      return scatter(layout, group, update->combine, general);
+    if (const auto* running = anchor.as<ir::Scan>()) return scan(layout, group, running->combine, general);
+    const auto* extreme = anchor.as<ir::ArgReduce>();
+    return best_positions(layout, group,
+                          extreme == nullptr                      ? "greatest_or_nan"
+                          : extreme->combine == ir::ScalarOp::min ? "least"
+                                                                  : "greatest",
+                          general);
+  });
 }
 
 }  // namespace tfkiln::cuda

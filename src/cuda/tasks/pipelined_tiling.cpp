@@ -23,27 +23,32 @@ bool divides_the_work(const Tiling& tiling, const PipelinedProblem& problem) {
          !(tiling.modest && tiling.trades_registers());
 }
 
-/// Fills in the grid and the stages. False if the tiling does not fit, or gains nothing.
+/// Fills in the grid and the stages.
 bool place(Tiling& tiling, const PipelinedProblem& problem, const Target& target) {
   const std::int64_t cluster = tiling.sharing * tiling.splits, steps = problem.steps / tiling.splits;
   // Large clusters cannot use every multiprocessor, as they have to fit its neighbourhoods.
   const std::int64_t places =
       (cluster > 2 ? target.multiprocessors * 10 / 11 : target.multiprocessors) / cluster;
   if (places == 0) return false;
-  const std::int64_t tiles = ceil_div(problem.m, tiling.tile_m() * tiling.sharing_m()) *
-                             ceil_div(problem.n, tiling.tile_n * tiling.sharing_n());
-  tiling.turns = ceil_div(tiles, places);
-  tiling.clusters = ceil_div(tiles, tiling.turns);
+  tiling.row_bytes = problem.row_bytes;
+  tiling.tiles = ceil_div(problem.m, tiling.tile_m() * tiling.sharing_m()) *
+                 ceil_div(problem.n, tiling.tile_n * tiling.sharing_n());
+  tiling.turns = ceil_div(tiling.tiles, places);
+  tiling.clusters = ceil_div(tiling.tiles, tiling.turns);
   // The constants wait in registers if there are any to spare.
   const std::int64_t registers =
       tiling.sums() + 8 * problem.column_vectors * ceil_div(tiling.own_units(), 2 * tiling.slabs);
   if (registers > (tiling.warpgroups == 2 ? 112 : 144)) tiling.staged_vectors = problem.column_vectors;
   const std::int64_t half = target.shared_bytes / 2 - 1024,
                      room = (tiling.modest ? half : target.shared_bytes) - tiling.shared_bytes();
-  tiling.stages = std::min({room / tiling.stage_bytes(), steps * tiling.turns, std::int64_t{24}});
-  return tiling.stages >= std::min<std::int64_t>(3, steps * tiling.turns) &&
+  constexpr std::int64_t most_stages = 24;
+  const std::int64_t all_steps = problem.is_ranged && !tiling.one_turn ? most_stages : steps * tiling.turns;
+  tiling.stages = std::min({room / tiling.stage_bytes(), all_steps, most_stages});
+  tiling.is_general = !tiling.one_turn && cluster == 1 && !tiling.alternating;
+  return tiling.stages >= std::min<std::int64_t>(3, all_steps) &&
          (tiling.modest || tiling.shared_bytes() > half || tiling.trades_registers()) &&
-         (tiling.turns > 1 ? tiling.splits == 1 && cluster <= 2 : !tiling.alternating);
+         (tiling.one_turn ? tiling.turns == 1 : tiling.splits == 1 && cluster <= 2) &&
+         (tiling.turns > 1 || (!tiling.alternating && (tiling.one_turn || problem.is_ranged)));
 }
 
 double cycles(const Tiling& tiling, const PipelinedProblem& problem) {
@@ -53,12 +58,13 @@ double cycles(const Tiling& tiling, const PipelinedProblem& problem) {
   const auto blocks = static_cast<double>(tiling.clusters * tiling.sharing * tiling.splits);
 
   // A step is bound by the tensor cores, by what one multiprocessor can take in, or by L2.
-  const double multiplying = m * std::max(n / 32, (64 + n) / 64);
+  const auto row_bytes = static_cast<double>(problem.row_bytes);
+  const double multiplying = row_bytes / 128 * m * std::max(n / 32, (64 + n) / 64);
   const double late_weights =
       1 - (tiling.modest || blocks < 66 ? 0.6 : 0.1) * std::min(1.0, stages / steps / turns);
   const double real_m = std::min(m, static_cast<double>(problem.m));
-  const double receiving = 128 * (real_m + late_weights * n) / 72;
-  const double reading = 128 * blocks *
+  const double receiving = row_bytes * (real_m + late_weights * n) / 72;
+  const double reading = row_bytes * blocks *
                          (real_m / static_cast<double>(tiling.sharing_n()) +
                           late_weights * n / static_cast<double>(tiling.sharing_m())) /
                          (turns > 1 ? 6500 : 4200);
@@ -82,6 +88,12 @@ std::string PipelinedTiling::name() const {
               splits > 1 ? text(", split {}", splits) : "", stages);
 }
 
+bool estimate(Tiling& tiling, const PipelinedProblem& problem, const Target& target) {
+  if (!divides_the_work(tiling, problem) || !place(tiling, problem, target)) return false;
+  tiling.cycles = cycles(tiling, problem);
+  return true;
+}
+
 std::vector<Tiling> pipelined_tilings(const PipelinedProblem& problem, const Target& target) {
   std::vector<Tiling> tilings;
   const auto add_clusters = [&](std::int64_t warpgroups, std::int64_t slabs, std::int64_t tile_n,
@@ -89,10 +101,11 @@ std::vector<Tiling> pipelined_tilings(const PipelinedProblem& problem, const Tar
     for (const auto& [sharing, shares_input] : {std::pair{1, false}, {2, false}, {2, true}, {4, true}}) {
       for (const int splits : {1, 2, 3, 4, 6, 8}) {
         for (const bool modest : {true, false}) {
-          Tiling tiling{warpgroups, slabs, tile_n, alternating, sharing, shares_input, splits, modest};
-          if (!divides_the_work(tiling, problem) || !place(tiling, problem, target)) continue;
-          tiling.cycles = cycles(tiling, problem);
-          tilings.push_back(tiling);
+          for (const bool one_turn : {true, false}) {
+            Tiling tiling{warpgroups,   slabs,  tile_n, alternating, sharing,
+                          shares_input, splits, modest, one_turn};
+            if (estimate(tiling, problem, target)) tilings.push_back(tiling);
+          }
         }
       }
     }

@@ -13,12 +13,12 @@ using passes::Operand;
 
 /// A constant operand, as it will be needed after its layout is gone.
 struct Filter {
-  Tensor value;
+  ir::Constant value;
   passes::View view;
   Shape shape;
 
   Tensor matrix(DType dtype) const {
-    const Tensor source = ir::cast(value, dtype);
+    const Tensor source = ir::cast(value.read(), dtype);
     if (view.is_identity()) return {dtype, shape, source.storage()};
     Tensor dense(dtype, shape);
     const std::size_t bytes = size_of(dtype);
@@ -66,17 +66,25 @@ bool Geometry::is_pointwise() const {
 }
 
 void Geometry::declare(KernelWriter& kernel, std::string_view name) const {
-  std::string fields;
-  for (const auto& [field, values] : {std::pair{"in", in},
-                                      {"out", out},
-                                      {"size", size},
-                                      {"stride", stride},
-                                      {"dilation", dilation},
-                                      {"low", low}}) {
-    fields += text(", {0}_d = {1}, {0}_h = {2}, {0}_w = {3}", field, values[0], values[1], values[2]);
+  kernel.declare(text("struct {} {{", name));
+  kernel.set({{"pointwise", is_pointwise()}, {"taps", taps()}});
+  for (const auto& [axis, i] : {std::pair{"d", 0}, {"h", 1}, {"w", 2}}) {
+    kernel.declare(text("static constexpr int size_{0} = {1}, stride_{0} = {2}, dilation_{0} = {3};", axis,
+                        size[i], stride[i], dilation[i]));
+    const auto value = [&](std::int64_t number) {
+      return kernel.layout().is_ranged() && (i > 0 || !is_planar()) ? kernel.size(number)
+                                                                    : std::to_string(number);
+    };
+    for (const auto& [field, values] : {std::pair{"in", &in}, {"out", &out}, {"low", &low}})
+      kernel.declare(text("static constexpr auto {}_{} = {};", field, axis, value((*values)[i])));
   }
-  kernel.declare(text("struct {} {{ static constexpr int pointwise = {:d}, taps = {}{}; }};", name,
-                      is_pointwise(), taps(), fields));
+  kernel.declare("};");
+}
+
+std::string Product::problem() const {
+  if (!has_constant_filter) return "of activations";
+  return text("{} {}x{}x{} by {} {}", operand_type.value_or(DType::float32), groups, k, n, geometry.taps(),
+              geometry.stride[2]);
 }
 
 std::optional<Product> Product::of(const Layout& layout, const passes::Group* group) {
@@ -110,8 +118,9 @@ void Packer::put(std::size_t filter, std::int64_t k, std::int64_t feature, std::
   const Tensor& matrix = matrices_[filter];
   const std::int64_t features = matrix.shape()[1], real = std::min(count, matrix.shape()[0] - k);
   if (feature < features && real > 0) {
-    const auto copy =
-        matrix.dtype() == DType::float32 ? copy_column<std::uint32_t> : copy_column<std::uint16_t>;
+    const auto copy = size_of(matrix.dtype()) == 4   ? copy_column<std::uint32_t>
+                      : size_of(matrix.dtype()) == 2 ? copy_column<std::uint16_t>
+                                                     : copy_column<std::uint8_t>;
     copy(matrix, k * features + feature, real, packed_, position_);
   }
   position_ += count;
@@ -123,9 +132,8 @@ Pointer packed_weight(const Layout& layout, const std::vector<const Product*>& f
   std::vector<Filter> sources;
   for (const Product* product : filters) {
     const passes::View view = product->filter.view.merged();
-    sources.push_back({layout.node(product->filter.buffer).as<ir::Constant>()->value(),
-                       view,
-                       {product->k, product->features()}});
+    sources.push_back(
+        {*layout.node(product->filter.buffer).as<ir::Constant>(), view, {product->k, product->features()}});
     key += text(" | {} {}x{} {}:{}+{}", layout.identity(product->filter.buffer), product->k,
                 product->features(), join(view.extents), join(view.strides), view.offset);
   }

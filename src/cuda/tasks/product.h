@@ -43,7 +43,7 @@ struct Product {
   std::int64_t m = 0, n = 0, k = 0, channels = 0;
   /// Broadcast to all the entries.
   passes::Operand input, filter;
-  /// Set where tensor cores may do it.
+  /// The input's type, where tensor cores may do it.
   std::optional<DType> operand_type;
   bool has_constant_filter = false;
 
@@ -57,7 +57,11 @@ struct Product {
   /// One matrix of constant weights, as the tensor-core templates want.
   bool is_layer() const { return entries == 1 && groups == 1 && has_constant_filter && operand_type; }
   /// Such a layer in half precision.
-  bool is_half_layer() const { return is_layer() && operand_type != DType::float32; }
+  bool is_half_layer() const { return is_layer() && operand_bytes() == 2; }
+  std::int64_t operand_bytes() const { return static_cast<std::int64_t>(size_of(*operand_type)); }
+  DType filter_type() const { return operand_type == DType::uint8 ? DType::int8 : *operand_type; }
+  /// Describes what the input shapes do not change.
+  std::string problem() const;
   bool is_depthwise() const { return groups > 1 && channels == 1; }
 };
 

@@ -4,6 +4,7 @@
 
 #include "cuda/codegen/programs.h"
 #include "cuda/tasks/families.h"
+#include "ir/evaluate.h"
 
 namespace tfkiln::cuda {
 namespace {
@@ -40,8 +41,12 @@ std::optional<ProductSum> ProductSum::with_shortcut(const Layout& layout, const 
     Program inner = other->group->program;
     if (enclosing_sum(program, i) == enclosing_sum(program, anchor_of(program)) &&
         enclosing_sum(inner, anchor_of(inner)) == std::ssize(inner) - 1) {
+      // Adding this zero, unlike the other, is no operation.
+      const float nothing = -0.0F;
       inner[anchor_of(inner)] = {
-          .kind = Kind::constant, .dtype = step.dtype, .value = Tensor::zeros(step.dtype, {})};
+          .kind = Kind::constant,
+          .dtype = step.dtype,
+          .value = ir::cast(Tensor::copy_of(DType::float32, {}, &nothing), step.dtype)};
       return ProductSum{{product, *other}, spliced(program, step.buffer, inner)};
     }
   }

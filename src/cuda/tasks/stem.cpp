@@ -18,7 +18,9 @@ struct Tiling {
   std::int64_t height, width, team;
   std::int64_t tiles = 0, shared_bytes = 0, resident = 0;
   double cycles = 0;
+  bool is_general = true;
 
+  auto knobs() { return std::tie(height, width, team); }
   auto kind() const { return std::tuple(height * width / 24, team); }
 };
 
@@ -56,8 +58,10 @@ class StemPlanner {
     const DType dtype = *conv_.operand_type;
     const ir::NodeId output = (pool_ != nullptr ? pool_ : conv_.group)->output;
     KernelWriter kernel(layout_);
-    kernel.set({{"images", conv_.geometry.images},
-                {"channels", conv_.channels},
+    kernel.set_sizes({{"tiles", tiling.tiles},
+                      {"tiles_y", ceil_div(pooling_.out[1], tiling.height)},
+                      {"tiles_x", ceil_div(pooling_.out[2], tiling.width)}});
+    kernel.set({{"channels", conv_.channels},
                 {"features", conv_.n},
                 {"tile_h", tiling.height},
                 {"tile_w", tiling.width},
@@ -83,7 +87,8 @@ class StemPlanner {
             .launches = {kernel.finish("stem", "stem", grid)}};
   }
 
- private:
+  std::string problem() const { return text("stem {} {}", conv_.problem(), pooling_.taps()); }
+
   bool estimate(Tiling& tiling) const {
     const Target& target = layout_.target();
     const auto covered = [](const Geometry& window, int axis, std::int64_t outputs) {
@@ -111,6 +116,7 @@ class StemPlanner {
     return true;
   }
 
+ private:
   Pointer weights() const {
     return packed_weight(layout_, {&conv_}, *conv_.operand_type, bands_ * steps_ * 32 * 16,
                          text("stem {}", conv_.channels),
@@ -144,11 +150,7 @@ Candidates stem_candidates(const Layout& layout, const Product& conv, const Grou
     return {};
   }
   const StemPlanner planner(layout, conv, prologue, pool);
-  if (!planner.applies()) return {};
-  Candidates candidates;
-  for (const Tiling& tiling : shortlist(planner.tilings(), 4))
-    candidates.push_back(planner.candidate(tiling));
-  return candidates;
+  return planner.applies() ? shortlist(layout, planner, 4) : Candidates();
 }
 
 }  // namespace tfkiln::cuda

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "cuda/codegen/programs.h"
 #include "cuda/fold_norms.h"
@@ -64,6 +65,30 @@ Candidates group_candidates(const Layout& layout, const Group& group) {
   return attention_candidates(layout, group);
 }
 
+/// Drops the candidates that need more, unless there is no other way to do the task.
+void limit_scratch(Task& task, std::size_t bytes) {
+  const auto needs_more = [&](const Candidate& candidate) {
+    return std::cmp_greater(candidate.scratch_bytes, bytes);
+  };
+  const auto is_frugal = [&](const Candidate& candidate) {
+    return !needs_more(candidate) && !candidate.uses_library();
+  };
+  if (bytes == 0) return;
+  const bool has_choice = std::ranges::any_of(task.candidates, is_frugal);
+  std::erase_if(task.candidates, [&](const Candidate& candidate) {
+    return needs_more(candidate) && (has_choice || candidate.uses_library());
+  });
+}
+
+/// A candidate that came from no tiling is known by its code, and estimated by the work that it must do.
+void complete_recipes(Task& task) {
+  for (Candidate& candidate : task.candidates) {
+    if (candidate.recipe.problem.empty())
+      candidate.recipe.problem = ir::fingerprint(candidate.launches.back().source);
+    if (candidate.cycles == 0) candidate.cycles = 2500 + task.bytes / 1500 + task.flops / 1e5;
+  }
+}
+
 /// Finds the chains of groups that one kernel can do, and gives every other group a task of its own.
 class TaskMaker {
  public:
@@ -78,6 +103,7 @@ class TaskMaker {
     for (const Product& product : products) add_stem(product);
     for (const Product& product : products) add_depthwise_block(product);
     for (const Product& product : products) add_shortcut(product);
+    for (const Group& group : layout_.groups()) add_sequel(group);
     join_loops();
     for (const Product& product : products) offer_prologue(product);
     for (const Chain& offer : offers_) offer_projection(offer);
@@ -174,14 +200,17 @@ class TaskMaker {
                                                                                                    : nullptr;
   }
 
-  /// A short loop that feeds the product. One that gathers is left alone, as a window may skip its checks.
+  /// One that gathers is left alone, as a window may skip its checks.
+  static bool is_short_loop(const Group* loop) {
+    return loop != nullptr && loop->kind == Group::Kind::loop && instruction_count(loop->program) <= 16 &&
+           loop->reads().size() <= 4 &&
+           std::ranges::count(loop->program, passes::Instruction::Kind::gather, &passes::Instruction::kind) ==
+               0;
+  }
+
   const Group* prologue(const Product& product) const {
     const Group* loop = feeder(product);
-    const bool suits =
-        loop != nullptr && loop->kind == Group::Kind::loop && instruction_count(loop->program) <= 16 &&
-        loop->reads().size() <= 4 &&
-        std::ranges::count(loop->program, passes::Instruction::Kind::gather, &passes::Instruction::kind) == 0;
-    return suits ? loop : nullptr;
+    return is_short_loop(loop) ? loop : nullptr;
   }
 
   /// Only the pipelined kernel handles a folded norm's moments.
@@ -225,6 +254,28 @@ class TaskMaker {
     }
   }
 
+  /// Has attention, or rows of full width, also do a short loop that is the first to read them.
+  void add_sequel(const Group& group) {
+    const bool is_attention =
+        group.kind == Group::Kind::compute && layout_.node(group.anchor).is<ir::Attention>();
+    const std::int64_t size = layout_.node(group.output).type.size();
+    const bool is_wide_rows = group.kind == Group::Kind::rows && size > group.rows;
+    if (!(is_attention ? layout_.sole_reader(group) != nullptr : is_wide_rows) ||
+        layout_.readers(group.output).empty())
+      return;
+    const Group* loop = layout_.readers(group.output).front();
+    const auto reads_otherwise = [&](const passes::Instruction& step) {
+      return step.buffer == group.output &&
+             (step.kind != passes::Instruction::Kind::load || step.view != passes::View::identity(size));
+    };
+    if (!is_short_loop(loop) || layout_.node(loop->output).type.size() != size ||
+        std::ranges::any_of(loop->program, reads_otherwise))
+      return;
+    add({&group, loop},
+        is_attention ? attention_candidates(layout_, group, loop) : rows_candidates(layout_, group, loop),
+        false);
+  }
+
   void join_loops() {
     const std::span<const Group> groups = layout_.groups();
     for (std::size_t first = 0; first < groups.size(); ++first) {
@@ -263,6 +314,11 @@ std::unique_ptr<Layout> lay_out(const ir::Graph& graph, const Target& target) {
 
 std::vector<Task> make_tasks(const Layout& layout) {
   std::vector<Task> tasks = TaskMaker(layout).make();
+  for (Task& task : tasks) limit_scratch(task, layout.target().workspace_bytes);
+  if (layout.is_ranged()) {
+    for (Task& task : tasks) complete_recipes(task);
+    return tasks;
+  }
   // A model of very many different layers gets fewer candidates for each, so that it builds in similar time.
   constexpr std::size_t kernel_budget = 480, fewest = 3;
   std::set<std::string_view> different;

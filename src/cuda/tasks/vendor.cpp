@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "cuda/tasks/elementwise.h"
+#include "ir/eight_bit.h"
 #include "ir/evaluate.h"
 
 namespace tfkiln::cuda {
@@ -10,7 +11,9 @@ std::optional<LibraryTypes> LibraryTypes::of(const Layout& layout, const Product
   constexpr double least_flops = 2e7;
   const DType dtype = product.operand_type.value_or(layout.node(product.group->anchor).type.dtype);
   // A half result would be rounded before the epilogue, which the output's own storage has to excuse.
-  if (product.flops() < least_flops || layout.is_huge() || widened(dtype) != DType::float32 ||
+  if (product.flops() < least_flops ||
+      ir::is_eight_bit_product(layout.graph(), layout.node(product.group->anchor)) || layout.is_huge() ||
+      widened(dtype) != DType::float32 ||
       (dtype != DType::float32 && layout.storage(product.group->output) != dtype)) {
     return std::nullopt;
   }
@@ -36,6 +39,8 @@ void finish_with_library(const Layout& layout, const Product& product, Candidate
   const std::int64_t size = layout.node(product.group->anchor).type.size();
   const Pointer input = library_operand(layout, candidate, product.input, dtype);
   const Pointer result = candidate.reserve(size * static_cast<std::int64_t>(size_of(dtype)));
+  candidate.recipe.problem = text("{} {}", candidate.name, product.problem());
+  candidate.is_general = false;
   call.pointers = {input, filter, result, candidate.reserve(library_workspace_bytes)};
   candidate.launches.push_back(std::move(call));
   candidate.launches.push_back(
