@@ -135,6 +135,10 @@ struct LoadOptions {
   std::optional<std::size_t> cached_plans, cached_profiles, workspace_bytes;
 };
 
+namespace engine {
+struct Embedding;
+}
+
 /// A compiled model, which needs none of the files that it came from. Any number of threads may use it at
 /// once, and copies are handles to the same engine.
 class TFKILN_API Engine {
@@ -199,6 +203,7 @@ class TFKILN_API Engine {
   void synchronize(void* stream = nullptr) const;
 
  private:
+  friend struct engine::Embedding;
   struct State;
   explicit Engine(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 

@@ -58,6 +58,8 @@ struct EngineFileReport {
   std::string device;
   std::vector<std::vector<TensorSpec>> planned_inputs;
   std::size_t weight_bytes = 0, kernel_records = 0;
+  std::vector<Shapes> profiles;
+  bool build_at_runtime = true;
 };
 
 struct Report {

@@ -157,16 +157,48 @@ nb::dict by_key(const std::vector<TensorSpec>& specs) {
   return named;
 }
 
+nb::list profiles(const Engine& engine) {
+  nb::list all;
+  for (const Shapes& profile : engine.profiles()) {
+    nb::dict named;
+    for (const auto& [key, extents] : profile) {
+      nb::list sizes;
+      for (const auto [low, high] : extents)
+        sizes.append(low == high ? nb::cast(low) : nb::make_tuple(low, high));
+      named[nb::cast(key)] = sizes;
+    }
+    all.append(named);
+  }
+  return all;
+}
+
+bool in_profile(const Engine& engine, nb::handle inputs) {
+  Borrower borrower(engine.gpu());
+  Arrays arrays;
+  for_each_item(inputs, [&](std::string_view key, nb::handle value) {
+    arrays.emplace(key, borrower.input(key, value));
+  });
+  return engine.in_profile(arrays);
+}
+
 Engine build(nb::handle model, std::string device, std::string_view precision, std::string signature,
              Strings tags, Strings fetch, Strings feed, int threads, const nb::list& inputs,
-             const std::vector<std::pair<std::string, Ranges>>& shape) {
+             const std::vector<std::pair<std::string, Ranges>>& shape, std::string_view profile_strategy,
+             bool implicit_batch, bool build_at_runtime, std::size_t cached_plans,
+             std::size_t cached_profiles, std::size_t workspace_bytes) {
   BuildOptions options{.device = std::move(device),
                        .precision = parse_precision(precision),
                        .signature = std::move(signature),
                        .tags = std::move(tags),
                        .fetch = std::move(fetch),
                        .feed = std::move(feed),
-                       .threads = threads};
+                       .threads = threads,
+                       .profile_strategy = parse_profile_strategy(profile_strategy),
+                       .implicit_batch = implicit_batch,
+                       .build_at_runtime = build_at_runtime,
+                       .cached_plans = cached_plans,
+                       .cached_profiles = cached_profiles,
+                       .workspace_bytes = workspace_bytes};
   Borrower borrower;
   for (const nb::handle sample : inputs) options.inputs.push_back(host_tensors(sample, borrower));
   for (const auto& [key, ranges] : shape) {
@@ -177,8 +209,15 @@ Engine build(nb::handle model, std::string device, std::string_view precision, s
   return without_gil([&] { return Engine::build(path, options); });
 }
 
-Engine load(nb::handle file, std::string device, const std::optional<std::string>& precision, int threads) {
-  LoadOptions options{.device = std::move(device), .threads = threads};
+Engine load(nb::handle file, std::string device, const std::optional<std::string>& precision, int threads,
+            std::optional<bool> build_at_runtime, std::optional<std::size_t> cached_plans,
+            std::optional<std::size_t> cached_profiles, std::optional<std::size_t> workspace_bytes) {
+  LoadOptions options{.device = std::move(device),
+                      .threads = threads,
+                      .build_at_runtime = build_at_runtime,
+                      .cached_plans = cached_plans,
+                      .cached_profiles = cached_profiles,
+                      .workspace_bytes = workspace_bytes};
   if (precision) options.precision = parse_precision(*precision);
   const std::string path = to_path(file);
   return without_gil([&] { return Engine::load(path, options); });
@@ -202,6 +241,16 @@ void define_records(nb::module_& module) {
                    })
       .def("__repr__", [](nb::handle spec) {
         return nb::str("TensorSpec(dtype={0.dtype!r}, shape={0.shape})").format(spec);
+      });
+  nb::class_<Counters>(module, "Counters", "What an engine has done since it was built or loaded.")
+      .def_ro("plans_built", &Counters::plans_built)
+      .def_ro("kernels_compiled", &Counters::kernels_compiled)
+      .def_ro("profiles_added", &Counters::profiles_added)
+      .def("__repr__", [](nb::handle counters) {
+        return nb::str(
+                   "Counters(plans_built={0.plans_built}, kernels_compiled={0.kernels_compiled}, "
+                   "profiles_added={0.profiles_added})")
+            .format(counters);
       });
   nb::class_<KernelProfile>(module, "KernelProfile", "The time and work of one kernel.")
       .def_ro("origin", &KernelProfile::origin)
@@ -254,6 +303,10 @@ void define_engine(nb::module_& module) {
       .def_prop_ro("outputs", [](const Engine& engine) { return by_key(engine.outputs()); })
       .def_prop_ro("memory_bytes",
                    [](const Engine& engine) { return without_gil([&] { return engine.memory_bytes(); }); })
+      .def_prop_ro("profiles", profiles)
+      .def_prop_ro("counters",
+                   [](const Engine& engine) { return without_gil([&] { return engine.counters(); }); })
+      .def("in_profile", in_profile, "inputs"_a, "Whether the inputs' shapes lie inside a profile.")
       .def("__call__", call, "Runs on inputs given as keywords, as one dict, or as a lone array.")
       .def("run", run, "inputs"_a, nb::kw_only(), "outputs"_a = nb::none(), "stream"_a = nb::none(),
            "Runs, filling the buffers in `outputs`. With device tensors, the work is enqueued on `stream`.")
@@ -278,8 +331,11 @@ NB_MODULE(_native, module) {
   define_device_tensor(module);
   define_engine(module);
   module.def("build", build, "model"_a, "device"_a, "precision"_a, "signature"_a, "tags"_a, "fetch"_a,
-             "feed"_a, "threads"_a, "inputs"_a, "shape"_a);
-  module.def("load", load, "path"_a, "device"_a, "precision"_a.none(), "threads"_a);
+             "feed"_a, "threads"_a, "inputs"_a, "shape"_a, "profile_strategy"_a, "implicit_batch"_a,
+             "build_at_runtime"_a, "cached_plans"_a, "cached_profiles"_a, "workspace_bytes"_a);
+  module.def("load", load, "path"_a, "device"_a, "precision"_a.none(), "threads"_a,
+             "build_at_runtime"_a.none(), "cached_plans"_a.none(), "cached_profiles"_a.none(),
+             "workspace_bytes"_a.none());
 }
 
 }  // namespace tfkiln::python

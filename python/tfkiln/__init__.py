@@ -13,11 +13,12 @@ from typing import Any
 from . import _native
 from ._cancellation import Cancellation
 from ._errors import Cancelled, DeviceError, Error, FileError, InputError, ModelError, UnsupportedError
-from ._native import DeviceTensor, Engine, KernelProfile, TensorSpec, __version__
+from ._native import Counters, DeviceTensor, Engine, KernelProfile, TensorSpec, __version__
 
 __all__ = [
     "Cancellation",
     "Cancelled",
+    "Counters",
     "DeviceError",
     "DeviceTensor",
     "Engine",
@@ -46,6 +47,12 @@ def build(
     threads: int = 0,
     inputs: Mapping[str, Any] | Iterable[Mapping[str, Any]] | None = None,
     shape: Mapping[str, Sequence[int | tuple[int, int]]] | None = None,
+    profile_strategy: str = "Optimal",
+    implicit_batch: bool = False,
+    build_at_runtime: bool = True,
+    cached_plans: int = 32,
+    cached_profiles: int = 32,
+    workspace_bytes: int = 0,
 ) -> Engine:
     """Compiles a SavedModel folder or a GraphDef file.
 
@@ -57,8 +64,15 @@ def build(
         fetch: Tensors of a GraphDef to compute, or some of a signature's outputs.
         feed: Tensors of a GraphDef to feed, besides its placeholders and those in `inputs` and `shape`.
         threads: CPU threads; 0 for all that the process may use.
-        inputs: One sample or several to plan for now. Other shapes are planned on first use.
-        shape: Shapes to plan for now. An extent is a size, or (low, high) to plan for both ends.
+        inputs: One sample or several, to make profiles of and plan for now.
+        shape: A profile to build for now. An extent is a size, or a range (low, high).
+        profile_strategy: How samples become profiles: "Optimal", "Range", "Range+Optimal" or
+            "ImplicitBatchModeCompatible".
+        implicit_batch: Whether a sample, or a call outside every profile, serves each batch up to its own.
+        build_at_runtime: Whether shapes outside every profile are planned on first use, or refused.
+        cached_plans: How many shapes keep their plans. The least recently used goes first.
+        cached_profiles: The same for the profiles that calls add.
+        workspace_bytes: The most scratch memory that one GPU kernel may use; 0 for no limit.
     """
     samples = [] if inputs is None else [inputs] if isinstance(inputs, Mapping) else list(inputs)
     return _native.build(
@@ -72,6 +86,12 @@ def build(
         threads=threads,
         inputs=samples,
         shape=[(key, _ranges(key, extents)) for key, extents in (shape or {}).items()],
+        profile_strategy=profile_strategy,
+        implicit_batch=bool(implicit_batch),
+        build_at_runtime=bool(build_at_runtime),
+        cached_plans=_count("cached_plans", cached_plans),
+        cached_profiles=_count("cached_profiles", cached_profiles),
+        workspace_bytes=_count("workspace_bytes", workspace_bytes),
     )
 
 
@@ -81,9 +101,25 @@ def load(
     device: str = "auto",
     precision: str | None = None,
     threads: int = 0,
+    build_at_runtime: bool | None = None,
+    cached_plans: int | None = None,
+    cached_profiles: int | None = None,
+    workspace_bytes: int | None = None,
 ) -> Engine:
-    """Loads an engine file. On another kind of device, or at another precision, it is planned anew."""
-    return _native.load(os.fsencode(path), device=device, precision=precision, threads=threads)
+    """Loads an engine file. On another kind of device, or at another precision, it is planned anew.
+
+    The options are as for `build`; None keeps what the engine was built with.
+    """
+    return _native.load(
+        os.fsencode(path),
+        device=device,
+        precision=precision,
+        threads=threads,
+        build_at_runtime=None if build_at_runtime is None else bool(build_at_runtime),
+        cached_plans=cached_plans and _count("cached_plans", cached_plans),
+        cached_profiles=cached_profiles and _count("cached_profiles", cached_profiles),
+        workspace_bytes=workspace_bytes and _count("workspace_bytes", workspace_bytes),
+    )
 
 
 def _offer_nvidia_wheels() -> None:
@@ -93,6 +129,12 @@ def _offer_nvidia_wheels() -> None:
     if sites:
         listed = os.environ.get("TFKILN_NVIDIA_PATH", "").split(os.pathsep)
         os.environ["TFKILN_NVIDIA_PATH"] = os.pathsep.join(dict.fromkeys(filter(None, listed + sites)))
+
+
+def _count(option: str, value: int) -> int:
+    if not 0 <= operator.index(value) < 2**63:
+        raise InputError(f"{option} is {value}; expected a count from 0 to 2**63 - 1")
+    return value
 
 
 def _names(names: str | Iterable[str]) -> list[str]:

@@ -22,6 +22,15 @@ class TensorSpec:
     def shape(self) -> tuple[int | None, ...] | None: ...
 
 @final
+class Counters:
+    @property
+    def plans_built(self) -> int: ...
+    @property
+    def kernels_compiled(self) -> int: ...
+    @property
+    def profiles_added(self) -> int: ...
+
+@final
 class KernelProfile:
     @property
     def origin(self) -> str: ...
@@ -64,6 +73,11 @@ class Engine:
     def outputs(self) -> dict[str, TensorSpec]: ...
     @property
     def memory_bytes(self) -> int: ...
+    @property
+    def profiles(self) -> list[dict[str, list[int | tuple[int, int]]]]: ...
+    @property
+    def counters(self) -> Counters: ...
+    def in_profile(self, inputs: Mapping[str, Any]) -> bool: ...
     def __call__(self, inputs: Any = ..., /, **named: Any) -> dict[str, Any]: ...
     def run(
         self,
@@ -88,5 +102,20 @@ def build(
     threads: int,
     inputs: Sequence[Mapping[str, Any]],
     shape: Sequence[tuple[str, Sequence[tuple[int, int]]]],
+    profile_strategy: str,
+    implicit_batch: bool,
+    build_at_runtime: bool,
+    cached_plans: int,
+    cached_profiles: int,
+    workspace_bytes: int,
 ) -> Engine: ...
-def load(path: bytes, device: str, precision: str | None, threads: int) -> Engine: ...
+def load(
+    path: bytes,
+    device: str,
+    precision: str | None,
+    threads: int,
+    build_at_runtime: bool | None,
+    cached_plans: int | None,
+    cached_profiles: int | None,
+    workspace_bytes: int | None,
+) -> Engine: ...

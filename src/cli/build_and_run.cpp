@@ -54,38 +54,29 @@ std::string take_bytes(Tensors& outputs, const std::string& key) {
   return tensor.values<std::string>()[0];
 }
 
-/// Plans for the shapes that a loaded engine lists.
-void prepare_saved_shapes(const Engine& engine) {
-  for (const std::vector<TensorSpec>& plan : engine.planned_inputs()) {
-    Shapes shapes;
-    for (const TensorSpec& spec : plan) shapes[spec.key].assign(spec.shape->begin(), spec.shape->end());
-    engine.prepare(shapes);
-  }
-}
-
 }  // namespace
 
 void build_command(const Arguments& arguments) {
   check_destination(arguments.output, arguments, Engine::is_saved_at(arguments.model));
-  const auto [engine, samples] = open(arguments, /*may_change_precision=*/true);
-  prepare_saved_shapes(engine);
+  const auto [engine, samples] = open(arguments, /*is_rebuild=*/true);
   const bool has_samples = !arguments.inputs.empty() || !arguments.input_files.empty();
   if (!arguments.shape.empty()) {
     engine.prepare(arguments.shape);
   } else if (!has_samples && engine.planned_inputs().empty()) {
     engine.prepare();
   }
-  if (has_samples) {
-    for (const Tensors& sample : samples) engine.prepare(sample);
-  }
+  if (has_samples) engine.add_profiles(samples);
+  if (arguments.build_at_runtime == false && engine.profiles().empty())
+    fail<InputError>("with --no-build-at-runtime, the engine needs --shape or --inputs to serve any call");
   engine.save(arguments.output);
 
   print("wrote {} for {} in {}", arguments.output, engine.device(), to_string(engine.precision()));
   for (const std::vector<TensorSpec>& plan : engine.planned_inputs()) print("planned for {}", describe(plan));
-  if (!std::ranges::all_of(engine.inputs(), &TensorSpec::is_exact)) {
+  for (const Shapes& profile : engine.profiles()) print("profile {}", describe(profile));
+  if (!std::ranges::all_of(engine.inputs(), &TensorSpec::is_exact) && arguments.build_at_runtime != false) {
     print("{}", engine.planned_inputs().empty()
                     ? "each shape is planned on first use; give --shape or --inputs to plan one now"
-                    : "other shapes, also those inside a range, are planned on first use");
+                    : "other shapes are planned on first use, with no new kernels inside a range");
   }
 }
 

@@ -18,6 +18,10 @@ struct Arguments {
   std::vector<std::string> inputs;
   std::vector<NamedPath> input_files, output_files;
   Shapes shape;
+  std::optional<ProfileStrategy> profile_strategy;
+  bool implicit_batch = false;
+  std::optional<bool> build_at_runtime;
+  std::optional<std::size_t> cached_plans, cached_profiles, workspace_bytes;
 
   std::string device = "auto";
   std::optional<Precision> precision;

@@ -60,11 +60,20 @@ Json json_of_signature(const SignatureReport& signature) {
           {"outputs", json_of_specs(signature.outputs)}};
 }
 
+Json json_of_profile(const Shapes& profile) {
+  Json object = Json::object();
+  for (const auto& [key, extents] : profile)
+    object[key] = json_list(extents, [](Extent extent) { return Json::array({extent.low, extent.high}); });
+  return object;
+}
+
 Json json_of_engine(const EngineFileReport& engine) {
   return {{"format_version", engine.format_version},
           {"precision", to_string(engine.precision)},
           {"device", engine.device},
           {"planned_inputs", json_list(engine.planned_inputs, json_of_specs)},
+          {"profiles", json_list(engine.profiles, json_of_profile)},
+          {"build_at_runtime", engine.build_at_runtime},
           {"weight_bytes", engine.weight_bytes},
           {"kernel_records", engine.kernel_records}};
 }
@@ -92,6 +101,8 @@ void print_engine(const EngineFileReport& engine) {
         engine.device);
   print("  {} of weights, {} kernel records", megabytes(engine.weight_bytes), engine.kernel_records);
   for (const std::vector<TensorSpec>& plan : engine.planned_inputs) print("  planned for {}", describe(plan));
+  for (const Shapes& profile : engine.profiles) print("  profile {}", describe(profile));
+  if (!engine.build_at_runtime) print("  shapes outside the profiles are refused");
 }
 
 void print_signature(const SignatureReport& signature) {

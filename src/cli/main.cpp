@@ -64,6 +64,37 @@ void add_shape_flag(CLI::App& command, Arguments& arguments) {
       ->type_name("KEY=SHAPE");
 }
 
+void add_runtime_build_flag(CLI::App& command, Arguments& arguments) {
+  command.add_flag("--build-at-runtime,!--no-build-at-runtime", arguments.build_at_runtime,
+                   "Whether shapes outside every profile are planned for, or refused");
+}
+
+void add_profile_flags(CLI::App& command, Arguments& arguments) {
+  const auto set_strategy = [&](const std::string& name) {
+    try {
+      arguments.profile_strategy = parse_profile_strategy(name);
+    } catch (const InputError& error) {
+      throw CLI::ValidationError("--profile-strategy", error.what());
+    }
+  };
+  command.add_option_function<std::string>(
+      "--profile-strategy", set_strategy,
+      "How samples become profiles: Optimal, Range, Range+Optimal or ImplicitBatchModeCompatible");
+  command.add_flag("--implicit-batch", arguments.implicit_batch,
+                   "Serve each batch up to a sample's or a call's");
+  add_runtime_build_flag(command, arguments);
+  command.add_option("--cached-plans", arguments.cached_plans, "How many shapes keep their plans")
+      ->check(CLI::PositiveNumber);
+  command
+      .add_option("--cached-profiles", arguments.cached_profiles,
+                  "How many of the profiles that calls add are kept")
+      ->check(CLI::PositiveNumber);
+  command
+      .add_option("--workspace-bytes", arguments.workspace_bytes,
+                  "The most scratch memory for one GPU kernel")
+      ->check(CLI::NonNegativeNumber);
+}
+
 CLI::Option* add_input_flags(CLI::App& command, Arguments& arguments, const std::string& help) {
   auto* inputs =
       command.add_option("--inputs", arguments.inputs, help)->type_name("NPZ")->allow_extra_args(false);
@@ -125,11 +156,13 @@ void define_commands(CLI::App& app, Arguments& arguments) {
       ->type_name("KILN");
   add_input_flags(build, arguments, "A sample of the inputs to plan for (repeatable)");
   add_shape_flag(build, arguments);
+  add_profile_flags(build, arguments);
 
   CLI::App& run = add("run", "Run a model or an engine once", run_command);
   run.add_option("-o,--output", arguments.output, "Where the outputs go")->required()->type_name("NPZ");
   add_input_flags(run, arguments, one_sample)->expected(1);
   add_named_paths(run, "--output-file", "Write a string output's bytes to a file", arguments.output_files);
+  add_runtime_build_flag(run, arguments);
 
   CLI::App& verify = add("verify", "Check the outputs against expected ones", verify_command);
   add_input_flags(verify, arguments, one_sample)->expected(1);

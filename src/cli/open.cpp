@@ -11,16 +11,23 @@
 namespace tfkiln::cli {
 namespace {
 
-Engine load_engine(const Arguments& arguments, bool may_change_precision) {
-  Engine engine =
-      Engine::load(arguments.model, {.device = arguments.device,
-                                     .precision = may_change_precision ? arguments.precision : std::nullopt,
-                                     .signature = arguments.signature,
-                                     .tags = arguments.tags,
-                                     .fetch = arguments.fetch,
-                                     .threads = arguments.threads,
-                                     .plan_ahead = false,
-                                     .progress = terminal_progress_bar()});
+Engine load_engine(const Arguments& arguments, bool is_rebuild) {
+  if (arguments.profile_strategy || arguments.implicit_batch) {
+    fail<InputError>("the engine {} keeps its profile strategy and batch mode; build another from the model",
+                     arguments.model);
+  }
+  Engine engine = Engine::load(arguments.model, {.device = arguments.device,
+                                                 .precision = is_rebuild ? arguments.precision : std::nullopt,
+                                                 .signature = arguments.signature,
+                                                 .tags = arguments.tags,
+                                                 .fetch = arguments.fetch,
+                                                 .threads = arguments.threads,
+                                                 .plan_ahead = is_rebuild,
+                                                 .progress = terminal_progress_bar(),
+                                                 .build_at_runtime = arguments.build_at_runtime,
+                                                 .cached_plans = arguments.cached_plans,
+                                                 .cached_profiles = arguments.cached_profiles,
+                                                 .workspace_bytes = arguments.workspace_bytes});
   check_precision(arguments, engine.precision());
   return engine;
 }
@@ -30,15 +37,23 @@ Engine build_engine(const Arguments& arguments, std::span<const Tensors> samples
   for (const auto& entry : arguments.input_files) feed.push_back(entry.first);
   for (const auto& entry : arguments.shape) feed.push_back(entry.first);
   for (const auto& entry : samples.front()) feed.push_back(entry.first);
-  return Engine::build(arguments.model, {.device = arguments.device,
-                                         .precision = arguments.precision.value_or(Precision::fp32),
-                                         .signature = arguments.signature,
-                                         .tags = arguments.tags,
-                                         .fetch = arguments.fetch,
-                                         .feed = feed,
-                                         .threads = arguments.threads,
-                                         .plan_ahead = false,
-                                         .progress = terminal_progress_bar()});
+  const BuildOptions defaults;
+  return Engine::build(arguments.model,
+                       {.device = arguments.device,
+                        .precision = arguments.precision.value_or(Precision::fp32),
+                        .signature = arguments.signature,
+                        .tags = arguments.tags,
+                        .fetch = arguments.fetch,
+                        .feed = feed,
+                        .threads = arguments.threads,
+                        .plan_ahead = false,
+                        .progress = terminal_progress_bar(),
+                        .profile_strategy = arguments.profile_strategy.value_or(defaults.profile_strategy),
+                        .implicit_batch = arguments.implicit_batch,
+                        .build_at_runtime = arguments.build_at_runtime.value_or(defaults.build_at_runtime),
+                        .cached_plans = arguments.cached_plans.value_or(defaults.cached_plans),
+                        .cached_profiles = arguments.cached_profiles.value_or(defaults.cached_profiles),
+                        .workspace_bytes = arguments.workspace_bytes.value_or(defaults.workspace_bytes)});
 }
 
 /// The files of one key lie along the first axis, in the rank that the input declares.
@@ -67,10 +82,10 @@ void check_precision(const Arguments& arguments, Precision built) {
       arguments.model, to_string(built), to_string(*arguments.precision));
 }
 
-Opened open(const Arguments& arguments, bool may_change_precision) {
+Opened open(const Arguments& arguments, bool is_rebuild) {
   std::vector<Tensors> samples(std::max<std::size_t>(arguments.inputs.size(), 1));
   std::ranges::transform(arguments.inputs, samples.begin(), read_arrays);
-  Engine engine = Engine::is_saved_at(arguments.model) ? load_engine(arguments, may_change_precision)
+  Engine engine = Engine::is_saved_at(arguments.model) ? load_engine(arguments, is_rebuild)
                                                        : build_engine(arguments, samples);
   if (arguments.device == "auto") std::fputs(text("device: {}\n", engine.device()).c_str(), stderr);
   for (const auto& [key, strings] : read_input_files(arguments.input_files, engine)) {

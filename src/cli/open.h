@@ -9,14 +9,15 @@
 namespace tfkiln::cli {
 
 struct Opened {
-  /// Nothing is planned yet.
+  /// Nothing is planned yet, except the saved shapes of an engine that is rebuilt.
   Engine engine;
   /// One for each --inputs, each with every --input-file; at least one, which may be empty.
   std::vector<Tensors> samples;
 };
 
-/// Builds the model or loads the engine file, and says on stderr which device `auto` took.
-Opened open(const Arguments& arguments, bool may_change_precision = false);
+/// Builds the model or loads the engine file, and says on stderr which device `auto` took. An engine that is
+/// rebuilt may change its precision.
+Opened open(const Arguments& arguments, bool is_rebuild = false);
 
 /// Throws an InputError if --precision contradicts the one that an engine file was built in.
 void check_precision(const Arguments& arguments, Precision built);

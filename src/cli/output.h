@@ -32,6 +32,18 @@ inline std::string describe(std::span<const TensorSpec> specs) {
   return specs.empty() ? "none" : join(described);
 }
 
+/// "x=1..64,3", as --shape takes it.
+inline std::string describe(const Shapes& profile) {
+  std::vector<std::string> described;
+  for (const auto& [key, extents] : profile) {
+    std::vector<std::string> words;
+    for (const auto [low, high] : extents)
+      words.push_back(low == high ? text("{}", low) : text("{}..{}", low, high));
+    described.push_back(text("{}={}", key, join(words, ",")));
+  }
+  return profile.empty() ? "none" : join(described, " ");
+}
+
 inline std::string megabytes(std::size_t bytes) {
   return text("{:.2f} MB", static_cast<double>(bytes) / 1e6);
 }

@@ -5,9 +5,8 @@
 
 #include "base/text.h"
 #include "engine/device.h"
-#include "engine/engine_file.h"
-#include "engine/ports.h"
-#include "runtime/runner.h"
+#include "engine/embedding.h"
+#include "engine/state.h"
 #include "tf/load.h"
 
 namespace tfkiln {
@@ -36,85 +35,119 @@ void check_disjoint(std::span<const Array> inputs, const Arrays& outputs) {
   }
 }
 
+/// A saved plan outside the profiles, as all are in a file that has none, counts as a profile of its own.
+std::vector<runtime::Profile> profiles_of(const engine::EngineFile& file) {
+  std::vector<runtime::Profile> profiles = file.profiles;
+  for (const engine::InputTypes& types : file.plans) {
+    const auto has_it = [&](const runtime::Profile& profile) { return profile.contains(types); };
+    if (std::ranges::none_of(profiles, has_it)) profiles.push_back({types, types});
+  }
+  return profiles;
+}
+
 }  // namespace
 
-struct Engine::State {
-  State(tf::FrozenGraph frozen, std::shared_ptr<plan::Backend> device, engine::EngineFile file)
-      : graph(std::make_shared<const tf::FrozenGraph>(std::move(frozen))),
-        backend(std::move(device)),
-        inputs("input", graph->feeds),
-        outputs("output", graph->fetches),
-        saved(std::move(file)),
-        runner(graph, backend,
-               {.host_backend = backend->gpu() ? engine::open_device("cpu", {.threads = 1}) : nullptr}) {}
+Engine::State::State(tf::FrozenGraph frozen, std::shared_ptr<plan::Backend> device, engine::EngineFile file)
+    : graph(std::make_shared<const tf::FrozenGraph>(std::move(frozen))),
+      backend(std::move(device)),
+      inputs("input", graph->feeds),
+      outputs("output", graph->fetches),
+      saved(std::move(file)),
+      runner(graph, backend,
+             {.shapes = saved.policy,
+              .host_backend = backend->gpu() ? engine::open_device("cpu", {.threads = 1}) : nullptr}) {}
 
-  std::vector<engine::InputTypes> plans() const {
-    std::vector<engine::InputTypes> all;
-    for (runtime::PlanSummary& plan : runner.plans()) all.push_back(std::move(plan.inputs));
-    for (const engine::InputTypes& types : saved.plans) {
-      const bool has_room = all.size() < runtime::RunnerOptions().max_plans;
-      if (has_room && std::ranges::find(all, types) == all.end()) all.push_back(types);
-    }
-    return all;
+std::vector<Array> Engine::State::bind(const Tensors& tensors) const { return inputs.bind(on_host(tensors)); }
+
+std::vector<engine::InputTypes> Engine::State::plans() const {
+  std::vector<engine::InputTypes> all;
+  for (runtime::PlanSummary& plan : runner.plans()) all.push_back(std::move(plan.inputs));
+  for (const engine::InputTypes& types : saved.plans) {
+    const bool has_room = all.size() < saved.policy.cached_plans;
+    if (has_room && std::ranges::find(all, types) == all.end()) all.push_back(types);
   }
-
-  std::shared_ptr<const tf::FrozenGraph> graph;
-  std::shared_ptr<plan::Backend> backend;
-  engine::Ports inputs, outputs;
-  /// The precision in use, and the plans and records that came from a file and go into the next.
-  engine::EngineFile saved;
-  runtime::Runner runner;
-};
+  return all;
+}
 
 std::string_view version() { return TFKILN_VERSION; }
 
-Engine Engine::build(const std::string& model, const BuildOptions& options) {
-  if (is_saved_at(model)) fail<FileError>("{} is an engine file already; load it instead", model);
-  auto backend = engine::open_device(
-      options.device,
-      {.precision = options.precision, .threads = options.threads, .progress = options.progress});
-  auto graph = tf::load(model, {.tags = options.tags,
-                                .signature = options.signature,
-                                .fetches = options.fetch,
-                                .feeds = engine::feeds_named(options.feed, options.shape, options.inputs)});
-  Engine built(std::make_shared<const State>(std::move(graph), std::move(backend),
-                                             engine::EngineFile{.precision = options.precision}));
+Engine engine::Embedding::build(tf::FrozenGraph graph, const BuildOptions& options) {
+  EngineFile file{.precision = options.precision,
+                  .policy = {.strategy = options.profile_strategy,
+                             .implicit_batch = options.implicit_batch,
+                             .build_at_runtime = options.build_at_runtime,
+                             .cached_plans = options.cached_plans,
+                             .cached_profiles = options.cached_profiles},
+                  .workspace_bytes = options.workspace_bytes};
+  auto backend = open_device(options.device, {.precision = options.precision,
+                                              .threads = options.threads,
+                                              .workspace_bytes = options.workspace_bytes,
+                                              .progress = options.progress});
+  Engine built(std::make_shared<const Engine::State>(std::move(graph), std::move(backend), std::move(file)));
   if (!options.shape.empty()) {
     built.prepare(options.shape);
   } else if (options.plan_ahead && options.inputs.empty()) {
     built.prepare();
   }
-  for (const Tensors& sample : options.inputs) built.prepare(sample);
+  built.add_profiles(options.inputs);
   return built;
 }
 
-Engine Engine::load(const std::string& path, const LoadOptions& options) {
-  engine::EngineFile file = engine::read_engine_file(path);
+Engine engine::Embedding::load(tf::FrozenGraph graph, EngineFile file, const LoadOptions& options) {
+  runtime::ShapePolicy& policy = file.policy;
+  policy.build_at_runtime = options.build_at_runtime.value_or(policy.build_at_runtime);
+  policy.cached_plans = options.cached_plans.value_or(policy.cached_plans);
+  policy.cached_profiles = options.cached_profiles.value_or(policy.cached_profiles);
+  file.workspace_bytes = options.workspace_bytes.value_or(file.workspace_bytes);
   file.precision = options.precision.value_or(file.precision);
-  auto graph = tf::parse(std::exchange(file.archive, {}));
-  engine::check_built_with(
-      graph, {.tags = options.tags, .signature = options.signature, .fetches = options.fetch}, path);
-  auto backend = engine::open_device(options.device, {.precision = file.precision,
-                                                      .threads = options.threads,
-                                                      .records = file.records,
-                                                      .progress = options.progress});
-  auto state = std::make_shared<const State>(std::move(graph), std::move(backend), std::move(file));
+  auto backend = open_device(options.device, {.precision = file.precision,
+                                              .threads = options.threads,
+                                              .records = file.records,
+                                              .workspace_bytes = file.workspace_bytes,
+                                              .progress = options.progress});
+  auto state = std::make_shared<const Engine::State>(std::move(graph), std::move(backend), std::move(file));
+  state->runner.restore(profiles_of(state->saved), options.plan_ahead);
   if (options.plan_ahead) {
-    const auto& plans = state->saved.plans;
+    const std::vector<InputTypes> plans = state->plans();
     std::for_each(plans.rbegin(), plans.rend(), [&](const auto& types) { state->runner.prepare(types); });
   }
   return Engine(std::move(state));
 }
 
+engine::EngineFile engine::Embedding::describe(const Engine& engine) {
+  const Engine::State& state = *engine.state_;
+  EngineFile file = state.saved;
+  file.version = EngineFile::current_version;
+  file.device = engine.device();
+  file.plans = state.plans();
+  file.profiles = state.runner.profiles().all();
+  for (auto& [key, record] : state.backend->records()) file.records[key] = std::move(record);
+  return file;
+}
+
+Engine Engine::build(const std::string& model, const BuildOptions& options) {
+  if (is_saved_at(model)) fail<FileError>("{} is an engine file already; load it instead", model);
+  return engine::Embedding::build(
+      tf::load(model, {.tags = options.tags,
+                       .signature = options.signature,
+                       .fetches = options.fetch,
+                       .feeds = engine::feeds_named(options.feed, options.shape, options.inputs)}),
+      options);
+}
+
+Engine Engine::load(const std::string& path, const LoadOptions& options) {
+  engine::EngineFile file = engine::read_engine_file(path);
+  auto graph = tf::parse(std::exchange(file.archive, {}));
+  engine::check_built_with(
+      graph, {.tags = options.tags, .signature = options.signature, .fetches = options.fetch}, path);
+  return engine::Embedding::load(std::move(graph), std::move(file), options);
+}
+
 bool Engine::is_saved_at(const std::string& path) { return engine::is_engine_file(path); }
 
 void Engine::save(const std::string& path) const {
-  engine::EngineFile file{.precision = precision(),
-                          .device = device(),
-                          .plans = state_->plans(),
-                          .records = state_->backend->records(),
-                          .archive = tf::serialize(*state_->graph)};
-  file.records.insert(state_->saved.records.begin(), state_->saved.records.end());
+  engine::EngineFile file = engine::Embedding::describe(*this);
+  file.archive = tf::serialize(*state_->graph);
   engine::write_engine_file(path, file);
 }
 
@@ -141,24 +174,8 @@ Arrays Engine::run(const Arrays& inputs, const RunOptions& options, const Arrays
   return named;
 }
 
-void Engine::prepare(const Tensors& sample) const {
-  state_->runner.prepare(state_->inputs.bind(on_host(sample)));
-}
-
-void Engine::prepare(const Shapes& shapes) const {
-  for (const auto end : {&Extent::low, &Extent::high}) {
-    const engine::InputTypes types = state_->inputs.types_at(shapes, end);
-    if (!state_->runner.prepare(types)) state_->runner.check(types);
-  }
-}
-
-void Engine::prepare() const {
-  if (std::ranges::all_of(inputs(), &TensorSpec::is_exact)) return prepare(Shapes());
-  state_->runner.check({});
-}
-
 std::vector<KernelProfile> Engine::profile(const Tensors& inputs) const {
-  return state_->runner.profile(state_->inputs.bind(on_host(inputs)));
+  return state_->runner.profile(state_->bind(inputs));
 }
 
 std::string Engine::device() const { return state_->backend->name(); }
@@ -168,12 +185,6 @@ const std::string& Engine::signature() const { return state_->graph->signature; 
 const std::vector<TensorSpec>& Engine::inputs() const { return state_->inputs.specs(); }
 const std::vector<TensorSpec>& Engine::outputs() const { return state_->outputs.specs(); }
 std::size_t Engine::memory_bytes() const { return state_->runner.memory_bytes(); }
-
-std::vector<std::vector<TensorSpec>> Engine::planned_inputs() const {
-  std::vector<std::vector<TensorSpec>> planned;
-  for (const engine::InputTypes& types : state_->plans()) planned.push_back(state_->inputs.with_types(types));
-  return planned;
-}
 
 Array Engine::to_device(const Tensor& tensor, void* stream) const {
   if (tensor.dtype() == DType::string) fail<InputError>("strings stay on the host");

@@ -40,17 +40,60 @@ std::uint64_t checksum(std::span<const std::string_view> pieces) {
   return XXH3_64bits_digest(state.get());
 }
 
+nlohmann::json write_types(const InputTypes& types) {
+  auto list = nlohmann::json::array();
+  for (const ir::Type& type : types) list.push_back({{"dtype", type.dtype}, {"shape", type.shape}});
+  return list;
+}
+
+InputTypes read_types(const nlohmann::json& list) {
+  InputTypes types;
+  for (const auto& type : list) {
+    types.push_back({type.at("dtype"), type.at("shape")});
+    if (types.back().dtype > DType::string) fail<FileError>("it names an unknown dtype");
+    element_count(types.back().shape);  // Refuses what no tensor can have.
+  }
+  return types;
+}
+
+nlohmann::json write_shapes(const EngineFile& file) {
+  auto profiles = nlohmann::json::array();
+  for (const runtime::Profile& profile : file.profiles) {
+    profiles.push_back({{"low", write_types(profile.low)},
+                        {"high", write_types(profile.high)},
+                        {"favours_high", profile.favours_high},
+                        {"from_call", profile.from_call}});
+  }
+  return {{"profiles", profiles},
+          {"profile_strategy", to_string(file.policy.strategy)},
+          {"implicit_batch", file.policy.implicit_batch},
+          {"build_at_runtime", file.policy.build_at_runtime},
+          {"cached_plans", file.policy.cached_plans},
+          {"cached_profiles", file.policy.cached_profiles},
+          {"workspace_bytes", file.workspace_bytes}};
+}
+
+void read_shapes(const nlohmann::json& shapes, EngineFile& file) {
+  for (const auto& entry : shapes.at("profiles")) {
+    const runtime::Profile& profile =
+        file.profiles.emplace_back(read_types(entry.at("low")), read_types(entry.at("high")),
+                                   entry.at("favours_high"), entry.at("from_call"));
+    if (!profile.contains(profile.low)) fail<FileError>("one of its profiles is no range");
+  }
+  file.policy = {.strategy = parse_profile_strategy(shapes.at("profile_strategy").get<std::string>()),
+                 .implicit_batch = shapes.at("implicit_batch"),
+                 .build_at_runtime = shapes.at("build_at_runtime"),
+                 .cached_plans = shapes.at("cached_plans"),
+                 .cached_profiles = shapes.at("cached_profiles")};
+  file.workspace_bytes = shapes.at("workspace_bytes");
+}
+
 std::string write_manifest(const EngineFile& file) {
   auto plans = nlohmann::json::array();
-  for (const InputTypes& types : file.plans) {
-    auto& plan = plans.emplace_back(nlohmann::json::array());
-    for (const ir::Type& type : types) plan.push_back({{"dtype", type.dtype}, {"shape", type.shape}});
-  }
-  return nlohmann::json{{"written_by", version()},
-                        {"precision", to_string(file.precision)},
-                        {"device", file.device},
-                        {"plans", plans},
-                        {"records", file.records.size()}}
+  for (const InputTypes& types : file.plans) plans.push_back(write_types(types));
+  return nlohmann::json{{"written_by", version()},      {"precision", to_string(file.precision)},
+                        {"device", file.device},        {"plans", plans},
+                        {"shapes", write_shapes(file)}, {"records", file.records.size()}}
       .dump();
 }
 
@@ -59,13 +102,8 @@ std::size_t read_manifest(std::string_view source, EngineFile& file) {
   const auto manifest = nlohmann::json::parse(source);
   file.precision = parse_precision(manifest.at("precision").get<std::string>());
   file.device = manifest.at("device");
-  for (const auto& plan : manifest.at("plans")) {
-    InputTypes& types = file.plans.emplace_back();
-    for (const auto& type : plan) {
-      types.push_back({type.at("dtype"), type.at("shape")});
-      if (types.back().dtype > DType::string) fail<FileError>("it names an unknown dtype");
-    }
-  }
+  for (const auto& plan : manifest.at("plans")) file.plans.push_back(read_types(plan));
+  if (manifest.contains("shapes")) read_shapes(manifest.at("shapes"), file);
   return manifest.at("records");
 }
 

@@ -5,14 +5,14 @@
 #include <vector>
 
 #include "plan/backend.h"
+#include "runtime/profiles.h"
 #include "tf/load.h"
 
 // The .kiln container, as docs/engine-files.md describes it.
 
 namespace tfkiln::engine {
 
-/// The types of all inputs, in the order of FrozenGraph::feeds.
-using InputTypes = std::vector<ir::Type>;
+using runtime::InputTypes;
 
 struct EngineFile {
   static constexpr std::uint32_t current_version = 1;
@@ -22,6 +22,9 @@ struct EngineFile {
   /// For information only.
   std::string device;
   std::vector<InputTypes> plans;
+  std::vector<runtime::Profile> profiles;
+  runtime::ShapePolicy policy;
+  std::size_t workspace_bytes = 0;
   plan::Records records;
   tf::Archive archive;
 };

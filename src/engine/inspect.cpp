@@ -68,6 +68,8 @@ Report inspect_engine(const std::string& path, const InspectOptions& options) {
   const engine::Ports inputs("input", graph.feeds);
   for (const engine::InputTypes& types : file.plans) facts.planned_inputs.push_back(inputs.with_types(types));
   for (const Tensor& blob : file.archive.blobs) facts.weight_bytes += blob.byte_size();
+  for (const runtime::Profile& profile : file.profiles) facts.profiles.push_back(inputs.shapes_of(profile));
+  facts.build_at_runtime = file.policy.build_at_runtime;
   facts.kernel_records = file.records.size();
   Report report{.engine = std::move(facts)};
   examine(std::move(graph), file.plans.empty() ? engine::InputTypes() : file.plans.front(), options, report);

@@ -121,6 +121,16 @@ InputTypes Ports::types_at(const Shapes& shapes, std::int64_t Extent::* end) con
   return types;
 }
 
+Shapes Ports::shapes_of(const runtime::Profile& profile) const {
+  Shapes shapes;
+  for (std::size_t input = 0; const TensorSpec& spec : with_types(profile.low)) {
+    const Shape& high = profile.high[input++].shape;
+    std::vector<Extent>& extents = shapes[spec.key];
+    for (const std::int64_t low : *spec.shape) extents.emplace_back(low, high[extents.size()]);
+  }
+  return shapes;
+}
+
 std::size_t Ports::position_of(std::string_view key) const {
   const auto found = positions_.find(key);
   if (found != positions_.end()) return found->second;

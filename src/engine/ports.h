@@ -43,6 +43,7 @@ class Ports {
   std::vector<Array> bind(const Arrays& inputs) const;
   /// The types at the low or the high ends of `shapes`.
   InputTypes types_at(const Shapes& shapes, std::int64_t Extent::* end) const;
+  Shapes shapes_of(const runtime::Profile& profile) const;
 
  private:
   std::size_t position_of(std::string_view key) const;

@@ -19,14 +19,21 @@ std::string fingerprint(const ir::Graph& graph) {
 
 }  // namespace
 
-Executables::Pointer Executables::compile(const ir::Graph& graph, bool is_whole_plan) {
+ir::Graph Executables::finished(const ir::Graph& graph) const {
+  return rewrite_ ? rewrite_(passes::simplify(graph)) : passes::simplify(graph);
+}
+
+Executables::Pointer Executables::compile(const ir::Graph& graph, bool is_whole_plan, plan::Fit fit) {
   if (graph.outputs.empty()) return nullptr;
   std::string key = is_whole_plan ? std::string() : fingerprint(graph);
   const std::scoped_lock lock(mutex_);
   if (is_whole_plan) key = std::to_string(whole_plans_++);
   if (Pointer executable = compiled_[key].lock()) return executable;
+  if (fit == plan::Fit::ranged) {
+    if (Pointer executable = compiled_[key += " ranged"].lock()) return executable;
+  }
   std::erase_if(compiled_, [](const auto& entry) { return entry.second.expired(); });
-  Pointer executable = backend_->compile(passes::simplify(graph));
+  Pointer executable = backend_->compile(finished(graph), fit);
   compiled_[key] = executable;
   return executable;
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -18,17 +19,25 @@ class Executables {
  public:
   using Pointer = std::shared_ptr<const plan::Executable>;
 
-  explicit Executables(std::shared_ptr<plan::Backend> backend) : backend_(std::move(backend)) {}
+  using Rewrite = std::function<ir::Graph(ir::Graph)>;
+
+  explicit Executables(std::shared_ptr<plan::Backend> backend, Rewrite rewrite = {})
+      : backend_(std::move(backend)), rewrite_(std::move(rewrite)) {}
+
+  plan::Backend& backend() const { return *backend_; }
+  /// A step's graph as the backend takes it.
+  ir::Graph finished(const ir::Graph& graph) const;
 
   /// A graph that is the whole of its plan is not compared with others.
   /// Null for a graph with no outputs.
-  Pointer compile(const ir::Graph& graph, bool is_whole_plan);
+  Pointer compile(const ir::Graph& graph, bool is_whole_plan, plan::Fit fit = plan::Fit::exact);
   /// Lets an executable outlive its users for a while.
   void retain(Pointer executable);
   std::size_t memory_bytes() const;
 
  private:
   std::shared_ptr<plan::Backend> backend_;
+  Rewrite rewrite_;
   mutable std::mutex mutex_;
   std::map<std::string, std::weak_ptr<const plan::Executable>> compiled_;
   std::uint64_t whole_plans_ = 0;

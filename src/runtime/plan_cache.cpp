@@ -70,10 +70,16 @@ PlanCache::NodePointer PlanCache::next(const Node& node, const lower::Outcome& o
   return found->second;
 }
 
+bool PlanCache::has_next(const Node& node) const {
+  const std::scoped_lock lock(mutex_);
+  return !node.next_.empty();
+}
+
 void PlanCache::add_first(std::vector<ir::Type> inputs, NodePointer node) {
   std::list<Plan> evicted;
   const std::scoped_lock lock(mutex_);
   plans_.push_front({{.inputs = std::move(inputs)}, std::move(node)});
+  ++added_;
   if (plans_.size() > max_plans_) evicted.splice(evicted.end(), plans_, std::prev(plans_.end()));
 }
 
@@ -121,6 +127,20 @@ void PlanCache::complete(const Node& first, PlanSummary summary) {
     plan->summary = std::move(summary);
   }
   drop_stale_paths(*plan->first);
+}
+
+void PlanCache::drop(const std::function<bool(const InputTypes&, const Node&)>& is_unwanted) {
+  std::list<Plan> dropped;
+  const std::scoped_lock lock(mutex_);
+  for (auto next = plans_.begin(); next != plans_.end();) {
+    const auto plan = next++;
+    if (is_unwanted(plan->summary.inputs, *plan->first)) dropped.splice(dropped.end(), plans_, plan);
+  }
+}
+
+std::size_t PlanCache::added() const {
+  const std::scoped_lock lock(mutex_);
+  return added_;
 }
 
 std::vector<PlanSummary> PlanCache::summaries() const {

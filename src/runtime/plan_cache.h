@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <map>
 #include <memory>
@@ -21,8 +22,8 @@ class PlanCache {
  public:
   class Node {
    public:
-    Node(lower::Step made, Executables::Pointer compiled)
-        : step(std::move(made)), executable(std::move(compiled)) {}
+    Node(lower::Step made, Executables::Pointer compiled, plan::Fit compiled_as)
+        : step(std::move(made)), executable(std::move(compiled)), fit(compiled_as) {}
     Node(const Node&) = delete;
     Node& operator=(const Node&) = delete;
     ~Node();
@@ -31,6 +32,7 @@ class PlanCache {
 
     const lower::Step step;
     const Executables::Pointer executable;
+    const plan::Fit fit;
 
    private:
     friend class PlanCache;
@@ -45,13 +47,19 @@ class PlanCache {
   // These give null for a step that is not cached.
   NodePointer first(std::span<const Array> inputs);
   NodePointer next(const Node& node, const lower::Outcome& outcome);
+  bool has_next(const Node& node) const;
 
   void add_first(std::vector<ir::Type> inputs, NodePointer node);
   void add_next(Node& previous, const lower::Outcome& outcome, NodePointer node);
   /// Notes the path that has been added to the plan that starts with `first`, and makes room for it.
   void complete(const Node& first, PlanSummary summary);
 
+  /// Forgets the plans that `is_unwanted` picks by their inputs and their first step.
+  void drop(const std::function<bool(const InputTypes&, const Node&)>& is_unwanted);
+
   std::vector<PlanSummary> summaries() const;
+  /// How many plans have been added in all.
+  std::size_t added() const;
 
  private:
   struct Plan {
@@ -66,6 +74,7 @@ class PlanCache {
   /// Most recently used first.
   std::list<Plan> plans_;
   std::uint64_t clock_ = 0;
+  std::size_t added_ = 0;
 };
 
 }  // namespace tfkiln::runtime

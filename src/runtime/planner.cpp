@@ -19,7 +19,36 @@ bool is_light(const ir::Graph& graph) {
   return elements <= most_elements;
 }
 
+/// Whether the outcome may set the sizes of what follows, as opposed to choosing between two branches.
+bool may_set_sizes(const lower::Outcome& outcome) {
+  return !outcome.value || outcome.value->dtype() != DType::boolean;
+}
+
 }  // namespace
+
+Plans::Plans(std::span<const tf::Port> feeds, std::shared_ptr<plan::Backend> backend,
+             const RunnerOptions& options)
+    : feed_count(feeds.size()),
+      profiles(feeds, options.shapes),
+      executables(std::move(backend), options.rewrite),
+      cache(options.shapes.cached_plans) {
+  if (options.host_backend) host_executables.emplace(options.host_backend);
+}
+
+void Plans::add_first(InputTypes inputs, PlanCache::NodePointer node) {
+  const InputTypes feeds(inputs.begin(), inputs.begin() + feed_count);
+  if (!profiles.fit(feeds)) {
+    std::vector<InputTypes> planned;
+    for (PlanSummary& plan : cache.summaries())
+      planned.emplace_back(std::move(plan.inputs)).resize(feed_count);
+    if (const std::optional<Profile> evicted = profiles.adopt(feeds, planned)) {
+      cache.drop([&](const InputTypes& types, const PlanCache::Node&) {
+        return evicted->contains(fed(types)) && !profiles.fit(fed(types));
+      });
+    }
+  }
+  cache.add_first(std::move(inputs), std::move(node));
+}
 
 std::vector<ir::Type> types_of(std::span<const Array> arrays) {
   std::vector<ir::Type> types;
@@ -52,6 +81,13 @@ Executables& Planner::compiler_of(const lower::Step& step) const {
   return step.stays_on_host ? *plans_->host_executables : plans_->executables;
 }
 
+/// Sizes that depend on data get kernels of their own the first time, and a range's from then on.
+plan::Fit Planner::next_fit() const {
+  if (taken_.empty()) return plans_->profiles.fit(plans_->fed(types_of(inputs_))).value_or(plan::Fit::exact);
+  const auto& [node, outcome] = taken_.back();
+  return may_set_sizes(outcome) && plans_->cache.has_next(*node) ? plan::Fit::ranged : node->fit;
+}
+
 PlanCache::NodePointer Planner::find_or_add(lower::Step step, const ir::Graph& graph) {
   PlanCache& cache = plans_->cache;
   const std::scoped_lock lock(plans_->adding);
@@ -59,10 +95,11 @@ PlanCache::NodePointer Planner::find_or_add(lower::Step step, const ir::Graph& g
       taken_.empty() ? cache.first(inputs_) : cache.next(*taken_.back().node, taken_.back().outcome);
   if (node) return node;
   const bool is_whole_plan = taken_.empty() && std::holds_alternative<lower::Finish>(step.action);
-  Executables::Pointer executable = compiler_of(step).compile(graph, is_whole_plan);
-  node = std::make_shared<PlanCache::Node>(std::move(step), std::move(executable));
+  const plan::Fit fit = next_fit();
+  Executables::Pointer executable = compiler_of(step).compile(graph, is_whole_plan, fit);
+  node = std::make_shared<PlanCache::Node>(std::move(step), std::move(executable), fit);
   if (taken_.empty()) {
-    cache.add_first(types_of(inputs_), node);
+    plans_->add_first(types_of(inputs_), node);
   } else {
     cache.add_next(*taken_.back().node, taken_.back().outcome, node);
   }
@@ -75,7 +112,7 @@ lower::Outcome Planner::perform(lower::Step step, ir::Graph graph) {
   step.stays_on_host = suits_host(step, graph);
   if (taken_.size() == max_cached_steps) {
     if (machine_ == nullptr) throw NeedsData{};
-    const Executables::Pointer executable = compiler_of(step).compile(graph, false);
+    const Executables::Pointer executable = compiler_of(step).compile(graph, false, next_fit());
     compiler_of(step).retain(executable);
     return machine_->perform(step, executable.get());
   }

@@ -12,11 +12,16 @@ namespace tfkiln::runtime {
 
 /// What the runs of one model share.
 struct Plans {
-  Plans(std::shared_ptr<plan::Backend> backend, const RunnerOptions& options)
-      : executables(std::move(backend)), cache(options.max_plans) {
-    if (options.host_backend) host_executables.emplace(options.host_backend);
-  }
+  Plans(std::span<const tf::Port> feeds, std::shared_ptr<plan::Backend> backend,
+        const RunnerOptions& options);
 
+  /// Those of a run's inputs that are not variables.
+  std::span<const ir::Type> fed(std::span<const ir::Type> inputs) const { return inputs.first(feed_count); }
+  /// Caches the first step for the inputs, and lets them make a profile.
+  void add_first(InputTypes inputs, PlanCache::NodePointer node);
+
+  const std::size_t feed_count;
+  Profiles profiles;
   Executables executables;
   std::optional<Executables> host_executables;
   PlanCache cache;
@@ -51,6 +56,7 @@ class Planner final : public lower::Executor {
 
  private:
   PlanCache::NodePointer find_or_add(lower::Step step, const ir::Graph& graph);
+  plan::Fit next_fit() const;
   bool suits_host(const lower::Step& step, const ir::Graph& graph) const;
   Executables& compiler_of(const lower::Step& step) const;
   void summarize(const lower::Step& step);

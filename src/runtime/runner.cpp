@@ -1,11 +1,13 @@
 #include "runtime/runner.h"
 
 #include <algorithm>
+#include <iterator>
 #include <mutex>
 #include <set>
 #include <utility>
 
 #include "base/text.h"
+#include "runtime/cover.h"
 #include "runtime/planner.h"
 #include "runtime/run_once.h"
 #include "runtime/survey.h"
@@ -13,14 +15,14 @@
 namespace tfkiln::runtime {
 namespace {
 
-void check_input(const tf::Port& feed, const Tensor& input) {
-  const bool is_widened = feed.dtype == DType::float32 && input.dtype() == DType::float16;
-  if (feed.dtype && feed.dtype != input.dtype() && !is_widened) {
-    fail<InputError>("the input \"{}\" must be {}, not {}", feed.key, *feed.dtype, input.dtype());
+void check_input(const tf::Port& feed, const ir::Type& input) {
+  const bool is_widened = feed.dtype == DType::float32 && input.dtype == DType::float16;
+  if (feed.dtype && feed.dtype != input.dtype && !is_widened) {
+    fail<InputError>("the input \"{}\" must be {}, not {}", feed.key, *feed.dtype, input.dtype);
   }
-  if (!tf::matches(feed.shape, input.shape())) {
+  if (!tf::matches(feed.shape, input.shape)) {
     fail<InputError>("the input \"{}\" must have the shape {}, not {}", feed.key, to_string(*feed.shape),
-                     to_string(input.shape()));
+                     to_string(input.shape));
   }
 }
 
@@ -71,7 +73,7 @@ class Runner::Impl {
         backend_(std::move(backend)),
         model_(*graph_),
         writes_state_(!graph_->written_variables.empty() || may_change_tables(*graph_)),
-        plans_(backend_, options) {
+        plans_(graph_->feeds, backend_, options) {
     if (has_unknown_op(*graph_)) refuse_unsupported(*graph_, {});
     const Compile compile = [&](const ir::Graph& stage) { return plans_.executables.compile(stage, true); };
     for (const tf::Function& initializer : graph_->initializers) {
@@ -115,6 +117,46 @@ class Runner::Impl {
     run({.inputs = inputs, .outputs = outputs, .profile = profile}, purpose);
   }
 
+  std::vector<Tensor> run(std::span<const Tensor> inputs, Purpose purpose) {
+    std::vector<Array> arrays;
+    arrays.reserve(inputs.size());
+    for (const Tensor& input : inputs) arrays.push_back({input});
+    std::vector<std::optional<Array>> outputs(output_count());
+    run({.inputs = arrays, .outputs = outputs}, purpose);
+    std::vector<Tensor> results;
+    results.reserve(outputs.size());
+    for (std::optional<Array>& output : outputs) results.push_back(std::move(output->tensor));
+    return results;
+  }
+
+  /// Adds the profiles and calls `prepare`; takes them back, with their plans, if that fails.
+  void add_profiles(std::span<const Profile> profiles, bool covers, const std::function<void()>& prepare) {
+    for (const Profile& profile : profiles) {
+      check_inputs(profile.low);
+      check_inputs(profile.high);
+    }
+    std::vector<Profile> added;
+    std::ranges::copy_if(profiles, std::back_inserter(added),
+                         [&](const Profile& profile) { return plans_.profiles.add(profile); });
+    plans_.cache.drop([&](const InputTypes& types, const PlanCache::Node& first) {
+      return first.fit == plan::Fit::ranged && plans_.profiles.fit(plans_.fed(types)) == plan::Fit::exact;
+    });
+    try {
+      for (const Profile& profile : covers ? profiles : std::span<const Profile>())
+        cover(profile, model_, walk_of_variables(), plans_.executables);
+      prepare();
+    } catch (...) {
+      for (const Profile& profile : added) plans_.profiles.remove(profile);
+      plans_.cache.drop([&](const InputTypes& types, const PlanCache::Node&) {
+        const auto has_it = [&](const Profile& profile) { return profile.contains(plans_.fed(types)); };
+        return std::ranges::any_of(added, has_it) && !plans_.profiles.fit(plans_.fed(types));
+      });
+      throw;
+    }
+  }
+
+  const Profiles& profiles() const { return plans_.profiles; }
+  std::size_t plans_built() const { return plans_.cache.added(); }
   const tf::FrozenGraph& graph() const { return *graph_; }
   std::size_t output_count() const { return graph_->fetches.size(); }
   std::size_t memory_bytes() const { return plans_.executables.memory_bytes(); }
@@ -131,6 +173,22 @@ class Runner::Impl {
     const Tensor copy(tensor.dtype(), tensor.shape(), backend_->allocate(tensor.byte_size(), nullptr));
     backend_->copy({copy.data(), true}, {tensor.data()}, tensor.byte_size(), nullptr);
     return {copy, true};
+  }
+
+  void check_inputs(std::span<const ir::Type> inputs) const {
+    if (inputs.size() != graph_->feeds.size())
+      fail<InputError>("the model has {} inputs, not {}", graph_->feeds.size(), inputs.size());
+    for (std::size_t i = 0; i < inputs.size(); ++i) check_input(graph_->feeds[i], inputs[i]);
+  }
+
+  lower::Walk walk_of_variables() {
+    const std::scoped_lock lock(state_mutex_);
+    lower::Walk walk{.function = &graph_->main};
+    for (const auto& [name, value] : state_) {
+      walk.variables.push_back(name);
+      walk.inputs.push_back({value.tensor.dtype(), value.tensor.shape()});
+    }
+    return walk;
   }
 
   void check_request(const Request& request) const {
@@ -163,18 +221,18 @@ class Runner::Impl {
   }
 
   void plan(std::span<const Array> inputs, std::vector<Taken> taken, Machine* machine) {
-    const std::size_t feed_count = graph_->feeds.size();
-    for (std::size_t i = 0; i < feed_count; ++i) check_input(graph_->feeds[i], inputs[i].tensor);
     // Variables only ever gain a value, so the number of inputs tells plans with different ones apart.
     lower::Walk walk{.function = &graph_->main, .inputs = types_of(inputs)};
     for (const auto& [name, value] : state_) walk.variables.push_back(name);
+    check_inputs(plans_.fed(walk.inputs));
+    plans_.profiles.admit(plans_.fed(walk.inputs));
     try {
       Planner planner(plans_, inputs, std::move(taken), machine);
       lower::walk(model_, walk, planner);
     } catch (const Planner::NeedsData&) {
       return;
     } catch (const UnsupportedError&) {
-      refuse_unsupported(*graph_, std::span(walk.inputs).first(feed_count));
+      refuse_unsupported(*graph_, plans_.fed(walk.inputs));
       throw;
     }
   }
@@ -202,15 +260,11 @@ void Runner::run(std::span<const Array> inputs, std::span<std::optional<Array>> 
 }
 
 std::vector<Tensor> Runner::run(std::span<const Tensor> inputs) const {
-  std::vector<Array> arrays;
-  arrays.reserve(inputs.size());
-  for (const Tensor& input : inputs) arrays.push_back({input});
-  std::vector<std::optional<Array>> outputs(impl_->output_count());
-  run(arrays, outputs);
-  std::vector<Tensor> results;
-  results.reserve(outputs.size());
-  for (std::optional<Array>& output : outputs) results.push_back(std::move(output->tensor));
-  return results;
+  return impl_->run(inputs, Impl::Purpose::serve);
+}
+
+std::vector<Tensor> Runner::rehearse(std::span<const Tensor> inputs) const {
+  return impl_->run(inputs, Impl::Purpose::rehearse);
 }
 
 void Runner::check(std::span<const ir::Type> inputs) const { refuse_unsupported(impl_->graph(), inputs); }
@@ -226,6 +280,30 @@ bool Runner::prepare(std::span<const ir::Type> inputs) const {
 }
 
 void Runner::prepare(std::span<const Array> inputs) const { impl_->try_out(inputs, Impl::Purpose::rehearse); }
+
+void Runner::add_profiles(std::span<const std::vector<Array>> samples) const {
+  std::vector<InputTypes> types(samples.size());
+  std::ranges::transform(samples, types.begin(), types_of);
+  impl_->add_profiles(profiles().of_samples(types), true, [&] {
+    for (const std::vector<Array>& sample : samples) prepare(sample);
+  });
+}
+
+void Runner::add_profile(const InputTypes& low, const InputTypes& high) const {
+  const Profile profile = profiles().of_range(low, high);
+  impl_->add_profiles({&profile, 1}, true, [&] {
+    if (!profile.is_point() && !prepare(low)) check(low);
+    if (!prepare(high)) check(high);
+  });
+}
+
+void Runner::restore(std::span<const Profile> profiles, bool covers) const {
+  impl_->add_profiles(profiles, covers, [] {});
+}
+
+const Profiles& Runner::profiles() const { return impl_->profiles(); }
+
+std::size_t Runner::plans_built() const { return impl_->plans_built(); }
 
 std::vector<PlanSummary> Runner::plans() const { return impl_->plans(); }
 

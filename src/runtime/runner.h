@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "plan/backend.h"
+#include "runtime/profiles.h"
 #include "tf/graph.h"
 
 namespace tfkiln::runtime {
@@ -16,11 +18,12 @@ using tfkiln::Array;
 using tfkiln::RunOptions;
 
 struct RunnerOptions {
-  /// How many sets of input shapes keep their plans. The least recently used goes first.
-  std::size_t max_plans = 32;
+  ShapePolicy shapes;
   /// For a runner on a GPU, a CPU backend. It gets the small stages that go from host memory to host code,
   /// such as the index arithmetic between two sparse ops, which would cost a round trip each.
   std::shared_ptr<plan::Backend> host_backend;
+  /// Applied to each simplified stage before the backend gets it. Called from several threads.
+  std::function<ir::Graph(ir::Graph)> rewrite;
 };
 
 /// What is cached for one set of input types.
@@ -51,6 +54,8 @@ class Runner {
   void run(std::span<const Array> inputs, std::span<std::optional<Array>> outputs,
            const RunOptions& options = {}) const;
   std::vector<Tensor> run(std::span<const Tensor> inputs) const;
+  /// As run(), but the model's state does not change.
+  std::vector<Tensor> rehearse(std::span<const Tensor> inputs) const;
 
   /// Throws an UnsupportedError that lists every node that cannot run. With no types, it takes examples.
   void check(std::span<const ir::Type> inputs) const;
@@ -60,6 +65,16 @@ class Runner {
   /// Compiles all that these inputs need. The model's state does not change.
   void prepare(std::span<const Array> inputs) const;
 
+  // If these three fail, they add nothing.
+  /// Adds the profiles that the samples make, and compiles for all of those and for the samples.
+  void add_profiles(std::span<const std::vector<Array>> samples) const;
+  /// Adds the range, compiles for it, and checks that the model can run at both ends.
+  void add_profile(const InputTypes& low, const InputTypes& high) const;
+  /// Adds profiles as another runner had them, and compiles for their ranges if asked to.
+  void restore(std::span<const Profile> profiles, bool covers) const;
+  const Profiles& profiles() const;
+
+  std::size_t plans_built() const;
   /// Most recently used first.
   std::vector<PlanSummary> plans() const;
   /// The kernels of every stage, and a row for each host call, in order. The model's state does not change.

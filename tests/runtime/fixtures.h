@@ -74,10 +74,21 @@ class FakeGpu final : public plan::Backend {
   std::string name() const override { return "fake"; }
   std::optional<int> gpu() const override { return 0; }
 
-  std::unique_ptr<plan::Executable> compile(ir::Graph graph, plan::Fit /*fit*/) override {
+  std::unique_ptr<plan::Executable> compile(ir::Graph graph, plan::Fit fit) override {
     ++compiles;
+    ranged_compiles += fit == plan::Fit::ranged ? 1 : 0;
     for (const ir::Node& node : graph.nodes) products += node.is<ir::Dot>() ? 1 : 0;
     return std::make_unique<Code>(std::move(graph), *this);
+  }
+
+  bool wants_cover() const override { return true; }
+  void cover(const plan::Range& range) override {
+    tuned += range.tuned;
+    for (std::size_t sample = 0; sample < range.count; ++sample) {
+      const ir::Graph graph = range.graph_at(sample);
+      std::vector<Shape>& shapes = covered.emplace_back();
+      for (const ir::NodeId input : graph.inputs) shapes.push_back(graph[input].type.shape);
+    }
   }
 
   std::shared_ptr<void> allocate(std::size_t bytes, void* /*stream*/) override {
@@ -110,7 +121,10 @@ class FakeGpu final : public plan::Backend {
   }
 
   std::atomic<int> compiles = 0, products = 0, runs = 0, host_bindings = 0, waits = 0, buffers = 0,
-                   most_buffers = 0;
+                   most_buffers = 0, ranged_compiles = 0;
+  /// The input shapes of each sample that cover() was given, and how many were to be tuned.
+  std::vector<std::vector<Shape>> covered;
+  std::size_t tuned = 0;
 
  private:
   class Code final : public plan::Executable {

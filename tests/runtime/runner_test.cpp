@@ -91,7 +91,7 @@ class RunnerTest : public ::testing::Test {
 };
 
 TEST_F(RunnerTest, KeepsThePlansOfTheMostRecentShapes) {
-  const Runner runner(doubling(), gpu, {.max_plans = 2});
+  const Runner runner(doubling(), gpu, {.shapes = {.cached_plans = 2}});
   for (const int size : {1, 2, 1, 3, 1})
     EXPECT_EQ(first(runner, {floats(std::vector<float>(size, 4))}).back(), 8);
   EXPECT_EQ(gpu->compiles, 3);
@@ -99,6 +99,14 @@ TEST_F(RunnerTest, KeepsThePlansOfTheMostRecentShapes) {
   ASSERT_EQ(runner.plans().size(), 2);
   EXPECT_EQ(runner.plans()[0].inputs[0].shape, Shape{1});
   EXPECT_EQ(runner.plans()[1].outputs[0].shape, Shape{3});
+}
+
+TEST_F(RunnerTest, SizesThatDependOnDataShareKernelsAfterTheFirst) {
+  const Runner runner(f.model({f("Neg", {f("Positives", {f.argument()})})}), gpu);
+  EXPECT_THAT(first(runner, {floats({1, 2, 0})}), ElementsAre(-1, -2));
+  EXPECT_EQ(gpu->ranged_compiles, 0);
+  EXPECT_THAT(first(runner, {floats({0, 2, 0})}), ElementsAre(-2));
+  EXPECT_EQ(gpu->ranged_compiles, 1);
 }
 
 TEST_F(RunnerTest, PreparesWithoutData) {
@@ -232,7 +240,7 @@ TEST_F(RunnerTest, ThreadsShareARunner) {
   const Runner stateful(counter(), gpu);
   f = {};
   const Runner staged(f.model({f("Square", {f("Positives", {f("Neg", {f.argument()})})})}), gpu,
-                      {.max_plans = 2});
+                      {.shapes = {.cached_plans = 2}});
   const auto work = [&](int seed) {
     for (int round = 0; round < 50; ++round) {
       first(stateful, {real(1)});
