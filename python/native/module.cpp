@@ -186,19 +186,20 @@ Engine build(nb::handle model, std::string device, std::string_view precision, s
              const std::vector<std::pair<std::string, Ranges>>& shape, std::string_view profile_strategy,
              bool implicit_batch, bool build_at_runtime, std::size_t cached_plans,
              std::size_t cached_profiles, std::size_t workspace_bytes) {
-  BuildOptions options{.device = std::move(device),
-                       .precision = parse_precision(precision),
-                       .signature = std::move(signature),
-                       .tags = std::move(tags),
-                       .fetch = std::move(fetch),
-                       .feed = std::move(feed),
-                       .threads = threads,
-                       .profile_strategy = parse_profile_strategy(profile_strategy),
-                       .implicit_batch = implicit_batch,
-                       .build_at_runtime = build_at_runtime,
-                       .cached_plans = cached_plans,
-                       .cached_profiles = cached_profiles,
-                       .workspace_bytes = workspace_bytes};
+  BuildOptions options;
+  options.device = std::move(device);
+  options.precision = parse_precision(precision);
+  options.signature = std::move(signature);
+  options.tags = std::move(tags);
+  options.fetch = std::move(fetch);
+  options.feed = std::move(feed);
+  options.threads = threads;
+  options.profile_strategy = parse_profile_strategy(profile_strategy);
+  options.implicit_batch = implicit_batch;
+  options.build_at_runtime = build_at_runtime;
+  options.cached_plans = cached_plans;
+  options.cached_profiles = cached_profiles;
+  options.workspace_bytes = workspace_bytes;
   Borrower borrower;
   for (const nb::handle sample : inputs) options.inputs.push_back(host_tensors(sample, borrower));
   for (const auto& [key, ranges] : shape) {
