@@ -16,7 +16,7 @@ foreach(kernel IN LISTS kernels)
 endforeach()
 file(CONFIGURE OUTPUT kernel_headers.inc CONTENT "@rows@" @ONLY)
 
-tfkiln_layer(cuda tfkiln_passes tfkiln_plan ${CMAKE_DL_LIBS})
+tfkiln_layer(cuda tfkiln_cpu tfkiln_passes tfkiln_plan ${CMAKE_DL_LIBS})
 target_include_directories(tfkiln_cuda SYSTEM PUBLIC ${CUDA_INCLUDE_DIR} ${CUDNN_INCLUDE_DIR})
 target_include_directories(tfkiln_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 # This code only plans; the time is spent in the kernels.

@@ -98,13 +98,13 @@ void Context::enqueue(const plan::Call& call, CUstream stream) {
   std::size_t port = 0;
   for (const plan::Binding& input : call.inputs) {
     if (input.data != addresses_[port])
-      copy_async(addresses_[port], input.data, schedule_.port_bytes[port], stream);
+      lane_.staging().upload(addresses_[port], input.data, schedule_.port_bytes[port], stream);
     ++port;
   }
   check(driver().cuGraphLaunch(graph_.runnable.get(), stream));
   for (const plan::Binding& output : call.outputs) {
     if (output.data != addresses_[port])
-      copy_async(output.data, addresses_[port], schedule_.port_bytes[port], stream);
+      lane_.staging().download(output.data, addresses_[port], schedule_.port_bytes[port], stream);
     ++port;
   }
 }

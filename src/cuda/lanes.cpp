@@ -5,7 +5,10 @@
 namespace tfkiln::cuda {
 
 Lane::Lane(const Device& device)
-    : device_(device), own_stream_(device.make_stream()), finished_(device.make_event(false)) {}
+    : device_(device),
+      staging_(device),
+      own_stream_(device.make_stream()),
+      finished_(device.make_event(false)) {}
 
 void* Lane::reserve(Block& block, std::size_t bytes) {
   if (block.memory && bytes <= block.bytes) return block.memory.get();

@@ -8,7 +8,7 @@
 #include <set>
 #include <vector>
 
-#include "cuda/driver/device.h"
+#include "cuda/staging.h"
 
 namespace tfkiln::cuda {
 
@@ -26,6 +26,7 @@ class Lane {
   std::size_t arena_bytes() const { return arena_.bytes; }
   void free_memory();
 
+  Staging& staging() { return staging_; }
   CUstream own_stream() const { return own_stream_.get(); }
   /// Whether work on `stream` could start without waiting for another stream.
   bool is_ready_for(std::optional<void*> stream) const;
@@ -48,6 +49,7 @@ class Lane {
 
   const Device& device_;
   Block arena_, copies_;
+  Staging staging_;
   Handle<CUstream> own_stream_;
   /// Recorded after a run that was only enqueued, on `pending_stream_`.
   Handle<CUevent> finished_;

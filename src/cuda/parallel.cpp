@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
-#include <thread>
 #include <vector>
+
+#include "cpu/threads.h"
 
 namespace tfkiln::cuda {
 
 void parallel_for(std::size_t count, const std::function<void(std::size_t)>& work,
                   const std::function<void(std::size_t)>& progress) {
+  static const int cores = cpu::available_threads();
   std::atomic<std::size_t> next = 0, done = 0;
   const auto drain = [&](bool reports) {
     try {
@@ -24,7 +26,7 @@ void parallel_for(std::size_t count, const std::function<void(std::size_t)>& wor
     }
   };
   std::vector<std::future<void>> helpers;
-  while (helpers.size() + 1 < std::min<std::size_t>(count, std::thread::hardware_concurrency())) {
+  while (helpers.size() + 1 < std::min<std::size_t>(count, cores)) {
     helpers.push_back(std::async(std::launch::async, drain, false));
   }
   drain(true);

@@ -162,6 +162,17 @@ TEST_F(Backend, BuildsFromRecordsWithoutCompilingOrTiming) {
   EXPECT_EQ(second->records(), first->records());
 }
 
+TEST_F(Backend, CopiesLargeHostTensorsWhole) {
+  const auto backend = cuda::make_backend(0, {});
+  for (const std::int64_t size : {300'001, 5'000'003}) {
+    ir::Builder builder;
+    const ir::Value a = builder.input({DType::float32, {size}}), b = builder.input({DType::float32, {size}});
+    const ir::Graph graph = builder.finish(std::array{a + b, a - b});
+    const std::vector<Tensor> inputs = random_inputs(graph);
+    EXPECT_TRUE(are_close(run(*backend->compile(graph), graph, inputs), ir::evaluate(graph, inputs), 0));
+  }
+}
+
 TEST_F(Backend, FollowsDeviceBuffersAndStreamsFromManyThreads) {
   const ir::Graph graph = named_case("conv_odd");
   const auto backend = cuda::make_backend(0, {});

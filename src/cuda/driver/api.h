@@ -31,6 +31,7 @@ struct DriverApi {
   TFKILN_IMPORT(cuMemAllocFromPoolAsync);
   TFKILN_IMPORT(cuMemFreeAsync);
   TFKILN_IMPORT(cuMemcpyAsync);
+  TFKILN_IMPORT(cuPointerGetAttributes);
   TFKILN_IMPORT(cuStreamCreate);
   TFKILN_IMPORT(cuStreamDestroy);
   TFKILN_IMPORT(cuStreamSynchronize);
