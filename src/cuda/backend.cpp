@@ -33,7 +33,7 @@ class Backend final : public plan::Backend {
   std::string name() const override { return text("cuda:{} ({})", device_.ordinal(), target_.name); }
 
   std::unique_ptr<plan::Executable> compile(ir::Graph graph, plan::Fit fit) override {
-    const std::unique_ptr<Layout> layout = lay_out(graph, target_);
+    const std::unique_ptr<Layout> layout = lay_out(std::move(graph), target_);
     const ActiveDevice active(device_);
     const bool is_ranged = fit == plan::Fit::ranged && !layout->is_huge();
     return make_executable(commons_, is_ranged ? ranges_.schedule(*layout) : exact_schedule(*layout));

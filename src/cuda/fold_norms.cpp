@@ -101,21 +101,35 @@ bool can_absorb(const Layout& layout, const Group& reader, const Group& norm) {
   });
 }
 
+/// By group: the layer norms that all their readers could absorb.
+std::vector<std::optional<LayerNorm>> absorbable_norms(const Layout& layout) {
+  std::vector<std::optional<LayerNorm>> norms(layout.groups().size());
+  std::vector<const Group*> suitable;
+  for (const Group& group : layout.groups()) {
+    if (group.kind == Group::Kind::rows && !layout.is_port(group.output) && group.columns % 32 == 0 &&
+        group.columns <= 2048 && std::ranges::all_of(layout.readers(group.output), [&](const Group* reader) {
+          return can_absorb(layout, *reader, group);
+        })) {
+      suitable.push_back(&group);
+    }
+  }
+  parallel_for(suitable.size(), [&](std::size_t i) {
+    norms[layout.position(*suitable[i])] = as_layer_norm(layout.graph(), *suitable[i]);
+  });
+  return norms;
+}
+
 std::vector<Fold> find_folds(const Layout& layout) {
   std::vector<Fold> folds;
+  std::vector<std::optional<LayerNorm>> norms = absorbable_norms(layout);
   // An epilogue is given the moments of one norm, and leaves those of one.
   std::set<const Group*> readers, writers;
   for (const Group& group : layout.groups()) {
-    if (group.kind != Group::Kind::rows || layout.is_port(group.output) || group.columns % 32 != 0 ||
-        group.columns > 2048)
+    std::optional<LayerNorm>& norm = norms[layout.position(group)];
+    if (!norm || std::ranges::any_of(layout.readers(group.output),
+                                     [&](const Group* reader) { return readers.contains(reader); }))
       continue;
-    const auto absorbs = [&](const Group* reader) {
-      return !readers.contains(reader) && can_absorb(layout, *reader, group);
-    };
-    auto norm = std::ranges::all_of(layout.readers(group.output), absorbs)
-                    ? as_layer_norm(layout.graph(), group)
-                    : std::nullopt;
-    const auto writer = norm ? Product::of(layout, layout.producer(norm->source)) : std::nullopt;
+    const auto writer = Product::of(layout, layout.producer(norm->source));
     if (!writer || !can_pipeline(layout, *writer) || writer->n != group.columns || writer->m != group.rows ||
         layout.storage(norm->source) != layout.half_type() ||
         layout.storage(group.output) != layout.half_type() || !writers.insert(writer->group).second) {

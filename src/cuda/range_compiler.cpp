@@ -49,7 +49,10 @@ void RangeCompiler::cover(const plan::Range& range) {
   std::string graphs;
   for (const auto& layout : tuned) graphs += ir::print(layout->graph());
   if (const std::string name = ir::fingerprint(graphs); !repertoire_.ranges.contains(name)) {
-    for (const auto& layout : tuned) planner_.study(*layout);
+    for (const auto& layout : tuned) {
+      planner_.study(*layout);
+      catch_up();
+    }
     for (const auto& layout : tuned) planner_.secure(*layout);
     for (std::size_t first = range.tuned; first < range.count; first += probes_at_once) {
       const std::size_t end = std::min(first + probes_at_once, range.count);

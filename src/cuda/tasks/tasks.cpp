@@ -26,7 +26,14 @@ void append(Candidates& candidates, Candidates more) {
   std::ranges::move(more, std::back_inserter(candidates));
 }
 
+/// Only the pipelined kernel handles a folded norm's moments.
+bool handles_norm(const Layout& layout, const Product& product) {
+  return layout.norm_read_by(*product.group) != nullptr || layout.norm_written_by(*product.group) != nullptr;
+}
+
 Candidates product_candidates(const Layout& layout, const Product& product) {
+  if (handles_norm(layout, product))
+    return pipelined_candidates(layout, {{product}, product.group->program}, pipelined_count(product));
   if (product.is_depthwise()) return window_candidates(layout, *product.group);
   // Small products are bound by latency, which is the direct kernel's strength, and large ones by throughput.
   const bool is_small = product.flops() < 4e7 || product.m <= 32, is_large = product.flops() > 4e8;
@@ -99,7 +106,12 @@ class TaskMaker {
     for (const Group& group : layout_.groups()) {
       if (auto product = Product::of(layout_, &group)) products.push_back(std::move(*product));
     }
-    for (const Product& product : products) add_norm_neighbour(product);
+    std::vector<const Group*> alone;
+    for (const Product& product : products) {
+      if (!handles_norm(layout_, product)) continue;
+      alone.push_back(product.group);
+      taken_[layout_.position(*product.group)] = true;
+    }
     for (const Product& product : products) add_stem(product);
     for (const Product& product : products) add_depthwise_block(product);
     for (const Product& product : products) add_shortcut(product);
@@ -108,13 +120,14 @@ class TaskMaker {
     for (const Product& product : products) offer_prologue(product);
     for (const Chain& offer : offers_) offer_projection(offer);
 
-    const std::size_t chains = tasks_.size();
     for (const Group& group : layout_.groups()) {
-      if (is_free(&group)) tasks_.push_back(describe({&group}));
+      if (is_free(&group)) alone.push_back(&group);
     }
-    parallel_for(tasks_.size() - chains, [&](std::size_t i) {
-      Task& task = tasks_[chains + i];
-      task.candidates = group_candidates(layout_, layout_.groups()[task.groups[0]]);
+    const std::size_t chains = tasks_.size();
+    tasks_.resize(chains + alone.size());
+    parallel_for(alone.size(), [&](std::size_t i) {
+      Task& task = tasks_[chains + i] = describe({alone[i]});
+      task.candidates = group_candidates(layout_, *alone[i]);
     });
     std::ranges::stable_sort(tasks_, {}, [](const Task& task) { return task.groups.back(); });
     return std::move(tasks_);
@@ -213,14 +226,6 @@ class TaskMaker {
     return is_short_loop(loop) ? loop : nullptr;
   }
 
-  /// Only the pipelined kernel handles a folded norm's moments.
-  void add_norm_neighbour(const Product& product) {
-    if (layout_.norm_read_by(*product.group) == nullptr && layout_.norm_written_by(*product.group) == nullptr)
-      return;
-    add({product.group},
-        pipelined_candidates(layout_, {{product}, product.group->program}, pipelined_count(product)), false);
-  }
-
   void add_shortcut(const Product& product) {
     const auto sum = ProductSum::with_shortcut(layout_, product);
     if (!sum) return;
@@ -308,8 +313,8 @@ class TaskMaker {
 
 }  // namespace
 
-std::unique_ptr<Layout> lay_out(const ir::Graph& graph, const Target& target) {
-  return fold_norms(std::make_unique<Layout>(passes::fuse(rewrite_for(target, graph)), target));
+std::unique_ptr<Layout> lay_out(ir::Graph graph, const Target& target) {
+  return fold_norms(std::make_unique<Layout>(passes::fuse(rewrite_for(target, std::move(graph))), target));
 }
 
 std::vector<Task> make_tasks(const Layout& layout) {
