@@ -2,15 +2,13 @@
 
 #include <algorithm>
 #include <deque>
-#include <map>
-#include <unordered_map>
 #include <utility>
 
-#include "base/file.h"
 #include "base/text.h"
 #include "ir/algebra.h"
+#include "ir/cone.h"
 #include "ir/evaluate.h"
-#include "ir/fields.h"
+#include "ir/identity.h"
 #include "ir/verify.h"
 
 namespace tfkiln::ir {
@@ -19,38 +17,6 @@ namespace {
 /// A known node is folded if it has at most this many elements, or `max_growth` times its constant operands'.
 constexpr std::int64_t always_folded = 1 << 16;
 constexpr std::int64_t max_growth = 4;
-/// Larger constants are merged only if they share their elements.
-constexpr std::size_t max_compared_bytes = 4096;
-
-template <class Field>
-void append(std::string& key, const Field& field) {
-  if constexpr (requires { field.size(); }) {
-    append(key, field.size());
-    for (const auto& item : field) append(key, item);
-  } else {
-    key.append(reinterpret_cast<const char*>(&field), sizeof(Field));
-  }
-}
-
-/// Equal for two nodes only if they have the same value.
-std::string identity_of(const Node& node) {
-  std::string key;
-  append(key, node.operation.index());
-  append(key, node.operands);
-  append(key, node.type.dtype);
-  append(key, node.type.shape);
-  for_each_field(node.operation, [&](std::string_view /*name*/, const auto& field) { append(key, field); });
-  if (const auto* map = node.as<Map>()) append(key, map->op);
-  if (const auto* input = node.as<Input>()) append(key, input->position);
-  if (const auto* constant = node.as<Constant>()) {
-    if (node.type.size() * size_of(node.type.dtype) > max_compared_bytes) {
-      append(key, constant->address());
-    } else if (node.type.size() > 0) {
-      key += bytes_of(constant->value());
-    }
-  }
-  return key;
-}
 
 bool should_fold(const Node& node, std::span<const Value> operands) {
   if (node.is<Broadcast>() || !std::ranges::all_of(operands, &Value::is_known)) return false;
@@ -83,7 +49,7 @@ Constant as_constant(Graph graph) {
       node.operation = Input{static_cast<int>(graph.inputs.size())};
       graph.inputs.push_back(id);
     }
-    recipe += identity_of(node);
+    append_identity(recipe, node);
     ++id;
   }
   Type type = graph[graph.outputs.front()].type;
@@ -99,46 +65,41 @@ struct Builder::State {
   std::deque<Node> nodes;
   std::vector<bool> known;
   std::vector<NodeId> inputs;
-  std::unordered_map<std::string, NodeId> ids;
+  NodeIndex ids;
   std::string origin;
+  /// Only kept for its memory.
+  std::vector<const Type*> operand_types;
 
   NodeId add(Node node) {
-    const auto [entry, is_new] = ids.emplace(identity_of(node), static_cast<NodeId>(nodes.size()));
-    if (is_new) {
+    NodeId& found = ids[node];
+    if (found < 0) {
+      found = static_cast<NodeId>(nodes.size());
       known.push_back(!node.is<Input>() &&
                       std::ranges::all_of(node.operands, [&](NodeId id) { return known[id]; }));
       node.origin = origin;
       nodes.push_back(std::move(node));
     }
-    return entry->second;
+    return found;
   }
 
   /// The graph of these inputs and of what the outputs need.
   Graph extract(const std::vector<NodeId>& kept_inputs, const std::vector<NodeId>& outputs) const {
-    std::map<NodeId, NodeId> renumbered;
-    std::vector<NodeId> pending = outputs;
-    pending.insert(pending.end(), kept_inputs.begin(), kept_inputs.end());
-    while (!pending.empty()) {
-      const NodeId id = pending.back();
-      pending.pop_back();
-      const std::vector<NodeId>& operands = nodes[id].operands;
-      if (renumbered.emplace(id, -1).second) pending.insert(pending.end(), operands.begin(), operands.end());
-    }
+    std::vector<NodeId> roots = outputs;
+    roots.insert(roots.end(), kept_inputs.begin(), kept_inputs.end());
+    const std::vector<NodeId> kept = cone(roots, [this](NodeId id) { return std::span(nodes[id].operands); });
     const auto renumber = [&](std::vector<NodeId>& list) {
-      for (NodeId& id : list) id = renumbered[id];
+      for (NodeId& id : list) id = position_in(kept, id);
     };
     Graph graph{.inputs = kept_inputs, .outputs = outputs};
-    for (auto& [id, position] : renumbered) {
-      position = static_cast<NodeId>(graph.nodes.size());
-      renumber(graph.nodes.emplace_back(nodes[id]).operands);
-    }
+    graph.nodes.reserve(kept.size() + 1);
+    for (const NodeId id : kept) renumber(graph.nodes.emplace_back(nodes[id]).operands);
     renumber(graph.inputs);
     renumber(graph.outputs);
     return graph;
   }
 
   /// The value of a node whose operands are all known.
-  Constant fold(Node node, std::span<const Value> operands) const {
+  Constant fold(const Node& node, std::span<const Value> operands) const {
     if (const auto* whole = node.is<Reshape>() ? operands[0].node().as<Constant>() : nullptr)
       return whole->reshaped(node.type.shape);
     if (folds_at_once(node, operands)) {
@@ -147,8 +108,8 @@ struct Builder::State {
       return Constant(evaluate(node, values));
     }
     Graph graph = extract({}, node.operands);
-    node.operands = std::exchange(graph.outputs, {static_cast<NodeId>(graph.nodes.size())});
-    graph.nodes.push_back(std::move(node));
+    const auto last = static_cast<NodeId>(graph.nodes.size());
+    graph.nodes.emplace_back(node).operands = std::exchange(graph.outputs, {last});
     return as_constant(std::move(graph));
   }
 };
@@ -226,7 +187,9 @@ Value Builder::iota(DType dtype, std::int64_t count) { return make(Iota{}, {}, {
 
 Value Builder::make(Operation operation, std::span<const Value> operands, Type type) {
   Node node{.operation = std::move(operation), .type = std::move(type)};
-  std::vector<const Type*> types;
+  std::vector<const Type*>& types = state_->operand_types;
+  types.clear();
+  node.operands.reserve(operands.size());
   for (const Value operand : operands) {
     if (!operand || &operand.builder() != this) fail("an operand is not a value of this graph");
     node.operands.push_back(operand.id());
@@ -240,15 +203,14 @@ Value Builder::make(Operation operation, std::span<const Value> operands, Type t
   if (!should_fold(node, operands)) return {*this, state_->add(std::move(node))};
 
   // A loop that is unrolled asks for the same fold of its weights again and again.
-  std::string key = identity_of(node);
-  if (const auto folded = state_->ids.find(key); folded != state_->ids.end()) return {*this, folded->second};
-  const Value result = constant(state_->fold(std::move(node), operands));
-  state_->ids.emplace(std::move(key), result.id());
+  if (const NodeId folded = state_->ids[node]; folded >= 0) return {*this, folded};
+  const Value result = constant(state_->fold(node, operands));
+  state_->ids[node] = result.id();
   return result;
 }
 
 Value Builder::emit(const Node& node, std::span<const Value> operands) {
-  set_origin(node.origin);
+  state_->origin = node.origin;
   return make(node.operation, operands, node.type);
 }
 

@@ -10,7 +10,6 @@
 #include <utility>
 
 #include "base/dtype.h"
-#include "base/file.h"
 #include "ir/evaluate.h"
 #include "ir/graph.h"
 #include "ir/memo.h"
@@ -23,8 +22,11 @@ constexpr int max_depth = 16;
 
 bool is_large(const Constant& constant) { return constant.type().size() > Constant::small_size; }
 
+std::string spell(XXH128_hash_t hash) { return text("{:016x}{:016x}", hash.high64, hash.low64); }
+
 std::string fingerprint_of(const Tensor& tensor) {
-  return fingerprint(text("{} {}", tensor.dtype(), fingerprint(bytes_of(tensor))));
+  return spell(
+      XXH3_128bits_withSeed(tensor.data(), tensor.byte_size(), static_cast<unsigned>(tensor.dtype())));
 }
 
 Tensor largest_magnitude_of(std::span<const Tensor> sources) {
@@ -50,10 +52,7 @@ Tensor largest_magnitude_of(std::span<const Tensor> sources) {
 
 }  // namespace
 
-std::string fingerprint(std::string_view bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return text("{:016x}{:016x}", hash.high64, hash.low64);
-}
+std::string fingerprint(std::string_view bytes) { return spell(XXH3_128bits(bytes.data(), bytes.size())); }
 
 struct Constant::State {
   Tensor compute_now() const {
@@ -147,6 +146,7 @@ const std::string& Constant::fingerprint() const {
 }
 
 double Constant::largest_magnitude() const {
+  if (!is_large(*this)) return largest_magnitude_of({&value(), 1}).values<double>().front();
   const Constant largest = derive({DType::float64}, "largest magnitude", {*this}, largest_magnitude_of);
   return largest.value().values<double>().front();
 }

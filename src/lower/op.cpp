@@ -1,6 +1,7 @@
 #include "lower/op.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "base/dtype.h"
 #include "ir/evaluate.h"
@@ -9,6 +10,13 @@
 
 namespace tfkiln::lower {
 namespace {
+
+/// parameters(), parsed once on each thread.
+const std::vector<Parameter>& parameters_of(const Op& op) {
+  thread_local std::unordered_map<std::string_view, std::vector<Parameter>> parsed;
+  const auto found = parsed.find(op.operands);
+  return (found != parsed.end() ? found : parsed.emplace(op.operands, parameters(op)).first)->second;
+}
 
 /// The declaration of the operand at `position`. Several repeated parameters share the operands equally.
 Parameter parameter_at(const std::vector<Parameter>& declared, int count, int position) {
@@ -23,11 +31,11 @@ Parameter parameter_at(const std::vector<Parameter>& declared, int count, int po
 }
 
 std::string_view operand_name(const Context& context, int position) {
-  return parameter_at(parameters(context.op()), context.count(), position).name;
+  return parameter_at(parameters_of(context.op()), context.count(), position).name;
 }
 
 void check_operands(const Op& op, const std::vector<Term>& operands) {
-  const std::vector<Parameter> declared = parameters(op);
+  const std::vector<Parameter>& declared = parameters_of(op);
   const auto count = static_cast<int>(operands.size());
   const auto lists = std::ranges::count_if(declared, &Parameter::repeated);
   if (lists == 0 ? count != std::ssize(declared) : count < std::ssize(declared) - lists) {
@@ -135,7 +143,7 @@ std::vector<Term> lower_node(const Op& op, const tf::Node& node, std::vector<Ter
   if (op.mode == Mode::by_parts) {
     for (int position = 0; position < context.count(); ++position) {
       const DType dtype = context.term(position).dtype;
-      const bool is_data = parameter_at(parameters(op), context.count(), position).typed;
+      const bool is_data = parameter_at(parameters_of(op), context.count(), position).typed;
       if (is_data && dtype == DType::string) return run_on_string_positions(context);
       if (is_data && is_complex(dtype)) return run_on_complex_parts(context);
     }

@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <map>
 #include <mutex>
+#include <unordered_map>
 
 #include "base/text.h"
 #include "lower/families.h"
@@ -35,6 +35,7 @@ class Table {
     std::vector<const Op*> ops;
     ops.reserve(ops_.size());
     for (const auto& [name, op] : ops_) ops.push_back(&op);
+    std::ranges::sort(ops, {}, &Op::name);
     return ops;
   }
 
@@ -86,7 +87,7 @@ class Table {
   }
 
   std::mutex mutex_;
-  std::map<std::string_view, Op> ops_;
+  std::unordered_map<std::string_view, Op> ops_;
 };
 
 Role role_named(std::string_view name, const Op& op) {

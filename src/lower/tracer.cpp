@@ -1,11 +1,11 @@
 #include "lower/tracer.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "base/dtype.h"
 #include "base/rethrow.h"
+#include "ir/cone.h"
 #include "ir/evaluate.h"
 
 namespace tfkiln::lower {
@@ -32,18 +32,13 @@ ir::Value source(ir::Value value) {
 }
 
 /// The nodes that `roots` depend on, in order. The search does not go beyond a node that `is_boundary`.
-std::set<ir::NodeId> cone(const ir::Builder& builder, std::span<const ir::Value> roots,
-                          const std::function<bool(ir::NodeId)>& is_boundary) {
-  std::set<ir::NodeId> found;
-  std::vector<ir::NodeId> pending(roots.size());
-  std::ranges::transform(roots, pending.begin(), &ir::Value::id);
-  while (!pending.empty()) {
-    const ir::NodeId id = pending.back();
-    pending.pop_back();
-    if (!found.insert(id).second || is_boundary(id)) continue;
-    pending.insert(pending.end(), builder[id].operands.begin(), builder[id].operands.end());
-  }
-  return found;
+std::vector<ir::NodeId> cone(const ir::Builder& builder, std::span<const ir::Value> roots,
+                             const std::function<bool(ir::NodeId)>& is_boundary) {
+  std::vector<ir::NodeId> ids(roots.size());
+  std::ranges::transform(roots, ids.begin(), &ir::Value::id);
+  return ir::cone(std::move(ids), [&](ir::NodeId id) {
+    return is_boundary(id) ? std::span<const ir::NodeId>() : builder[id].operands;
+  });
 }
 
 HostFunction blaming(HostFunction function, const tf::Node& node) {
@@ -169,10 +164,11 @@ void Tracer::add_checks(Draft& draft) {
 /// Also stores the nodes on the way that something still to come will read, so that none is computed twice.
 void Tracer::share_intermediates(Draft& draft) {
   const auto is_there = [&](ir::NodeId id) { return is_ready({builder(), id}); };
-  const std::set<ir::NodeId> computed = cone(builder(), draft.values, is_there);
-  const auto ends_search = [&](ir::NodeId id) { return computed.contains(id) || is_there(id); };
+  const std::vector<ir::NodeId> computed = cone(builder(), draft.values, is_there);
+  const auto is_computed = [&](ir::NodeId id) { return std::ranges::binary_search(computed, id); };
+  const auto ends_search = [&](ir::NodeId id) { return is_computed(id) || is_there(id); };
   for (const ir::NodeId id : cone(builder(), held_values(), ends_search)) {
-    if (computed.contains(id)) store(draft, {builder(), id}, Product::Use::later);
+    if (is_computed(id)) store(draft, {builder(), id}, Product::Use::later);
   }
 }
 
@@ -191,19 +187,19 @@ ir::Graph Tracer::cut(Draft& draft) {
     return epoch_.stored.contains(id) || builder()[id].is<ir::Input>();
   };
   ir::Graph graph;
-  std::unordered_map<ir::NodeId, ir::NodeId> position;
-  for (const ir::NodeId id : cone(builder(), draft.values, is_input)) {
-    position[id] = static_cast<ir::NodeId>(graph.nodes.size());
+  const std::vector<ir::NodeId> kept = cone(builder(), draft.values, is_input);
+  graph.nodes.reserve(kept.size());
+  for (const ir::NodeId id : kept) {
     ir::Node& node = graph.nodes.emplace_back(builder()[id]);
     if (is_input(id)) {
       node.operation = ir::Input{static_cast<int>(graph.inputs.size())};
       node.operands.clear();
-      graph.inputs.push_back(position[id]);
+      graph.inputs.push_back(ir::position_in(kept, id));
       draft.step.inputs.push_back(operand({builder(), id}, node.type));
     }
-    for (ir::NodeId& operand : node.operands) operand = position[operand];
+    for (ir::NodeId& operand : node.operands) operand = ir::position_in(kept, operand);
   }
-  for (const ir::Value value : draft.values) graph.outputs.push_back(position[value.id()]);
+  for (const ir::Value value : draft.values) graph.outputs.push_back(ir::position_in(kept, value.id()));
   epoch_.stored.merge(draft.stored);
   return graph;
 }

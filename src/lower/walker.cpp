@@ -165,6 +165,7 @@ Items Walker::lower(const tf::Node& node, Items inputs) {
     varies |= cell != nullptr && cell->varies;
   }
   std::vector<Term> operands;
+  operands.reserve(inputs.size());
   for (const Item& input : inputs) {
     const bool is_literal = varies && !all_known && as_cell(input) != nullptr && as_cell(input)->varies;
     operands.push_back(is_literal ? tracer_->literal(input) : tracer_->term(input));

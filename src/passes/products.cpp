@@ -56,17 +56,12 @@ struct Affine {
   std::optional<Affine> then(Op op, const std::vector<double>& numbers, int side) const {
     if (op != Op::add && op != Op::sub && op != Op::mul && (op != Op::div || side == 0)) return std::nullopt;
     Affine next = *this;
+    const bool only_scales = op == Op::mul || op == Op::div;
+    const double own_sign = op == Op::sub && side == 0 ? -1 : 1, number_sign = op == Op::sub ? -own_sign : 1;
     for (std::size_t i = 0; i < numbers.size(); ++i) {
-      const double number = numbers[i];
-      const double factor = op == Op::mul                ? number
-                            : op == Op::div              ? 1 / number
-                            : op == Op::sub && side == 0 ? -1
-                                                         : 1;
-      const double addend = op == Op::add || (op == Op::sub && side == 0) ? number
-                            : op == Op::sub                               ? -number
-                                                                          : 0;
+      const double factor = !only_scales ? own_sign : op == Op::mul ? numbers[i] : 1 / numbers[i];
       next.scale[i] *= factor;
-      next.shift[i] = shift[i] * factor + addend;
+      next.shift[i] = shift[i] * factor + (only_scales ? 0 : number_sign * numbers[i]);
       // Beyond these, folded weights could overflow where the model's own arithmetic does not.
       if (!(std::abs(next.scale[i]) < 1e18 && std::abs(next.shift[i]) < 1e30)) return std::nullopt;
     }
@@ -233,15 +228,15 @@ void merge_projections(Rewriter& rewriter, const std::vector<NodeId>& dots) {
   }
 }
 
-/// Calls `merge` for each large enough group, on reaching its first Dot.
+/// Calls `merge` for each large enough group, on reaching its first Dot. Nothing if there is none.
 template <class Groups>
-ir::Graph merge_groups(Rewriter& rewriter, const Groups& groups, std::size_t min_size,
-                       void (*merge)(Rewriter&, const std::vector<NodeId>&)) {
+std::optional<ir::Graph> merge_groups(Rewriter& rewriter, const Groups& groups, std::size_t min_size,
+                                      void (*merge)(Rewriter&, const std::vector<NodeId>&)) {
   std::map<NodeId, const std::vector<NodeId>*> by_first;
   for (const auto& [key, dots] : groups) {
     if (dots.size() >= min_size) by_first[dots.front()] = &dots;
   }
-  if (by_first.empty()) return rewriter.graph();
+  if (by_first.empty()) return std::nullopt;
   return rewriter.run([&](NodeId id) {
     if (const auto group = by_first.find(id); group != by_first.end()) merge(rewriter, *group->second);
     return Value{};
@@ -261,7 +256,7 @@ ir::Graph fold_affine(const ir::Graph& graph) {
   });
 }
 
-ir::Graph split_cell_products(const ir::Graph& graph) {
+ir::Graph split_cell_products(ir::Graph graph) {
   Rewriter rewriter(graph);
   auto groups = group_projections(rewriter, [&](NodeId dot) { return graph[dot].operands[1]; });
   for (auto& [weights, dots] : groups) {
@@ -286,7 +281,7 @@ ir::Graph split_cell_products(const ir::Graph& graph) {
   });
 }
 
-ir::Graph batch_shared_weights(const ir::Graph& graph) {
+ir::Graph batch_shared_weights(ir::Graph graph) {
   // With more rows, a Dot already repays reading its weights, and copying its input would cost more.
   constexpr std::int64_t max_rows = 256;
   Rewriter rewriter(graph);
@@ -298,10 +293,10 @@ ir::Graph batch_shared_weights(const ir::Graph& graph) {
              !is_ready_before(graph, graph[dot].operands[0], first);
     });
   }
-  return merge_groups(rewriter, groups, 3, batch_projections);
+  return merge_groups(rewriter, groups, 3, batch_projections).value_or(std::move(graph));
 }
 
-ir::Graph merge_siblings(const ir::Graph& graph) {
+ir::Graph merge_siblings(ir::Graph graph) {
   Rewriter rewriter(graph);
   auto groups = group_projections(rewriter, [&](NodeId dot) {
     const NodeId input = graph[dot].operands[0];
@@ -309,7 +304,7 @@ ir::Graph merge_siblings(const ir::Graph& graph) {
   });
   for (auto& [input, dots] : groups)
     std::erase_if(dots, [&](NodeId dot) { return continues_in_map(rewriter, dot); });
-  return merge_groups(rewriter, groups, 2, merge_projections);
+  return merge_groups(rewriter, groups, 2, merge_projections).value_or(std::move(graph));
 }
 
 }  // namespace tfkiln::passes

@@ -57,15 +57,15 @@ ir::Graph simplify_layouts(const ir::Graph& graph);
 ir::Graph fold_affine(const ir::Graph& graph);
 /// Where the steps of an unrolled loop multiply [input, state] by one matrix, gives the input a Dot of its
 /// own.
-ir::Graph split_cell_products(const ir::Graph& graph);
+ir::Graph split_cell_products(ir::Graph graph);
 /// Makes one Dot of the independent ones that share their weights, as an unrolled loop's input projections
 /// do.
-ir::Graph batch_shared_weights(const ir::Graph& graph);
+ir::Graph batch_shared_weights(ir::Graph graph);
 /// Makes one Dot of those that share their input.
-ir::Graph merge_siblings(const ir::Graph& graph);
+ir::Graph merge_siblings(ir::Graph graph);
 /// Computes only the rows that a later Slice keeps.
-ir::Graph hoist_slices(const ir::Graph& graph);
+ir::Graph hoist_slices(ir::Graph graph);
 /// Computes only the pixels that later strided 1x1 Convs read.
-ir::Graph hoist_strides(const ir::Graph& graph);
+ir::Graph hoist_strides(ir::Graph graph);
 
 }  // namespace tfkiln::passes

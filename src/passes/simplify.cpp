@@ -1,6 +1,7 @@
 #include "passes/simplify.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "passes/rewriter.h"
 
@@ -20,9 +21,11 @@ ir::Graph simplify(const ir::Graph& graph) {
   if (has<ir::Transpose>(result) || has<ir::Pad>(result) || has<ir::Attention>(result))
     result = simplify_layouts(result);
   if (has<ir::Dot>(result) || has<ir::Conv>(result)) result = fold_affine(result);
-  if (has<ir::Dot>(result)) result = merge_siblings(batch_shared_weights(split_cell_products(result)));
-  if (has<ir::Conv>(result)) result = hoist_strides(result);
-  return has<ir::Slice>(result) ? hoist_slices(result) : result;
+  if (has<ir::Dot>(result))
+    result = merge_siblings(batch_shared_weights(split_cell_products(std::move(result))));
+  if (has<ir::Conv>(result)) result = hoist_strides(std::move(result));
+  if (has<ir::Slice>(result)) result = hoist_slices(std::move(result));
+  return result;
 }
 
 }  // namespace tfkiln::passes

@@ -1,6 +1,7 @@
 // Where every reader of a node wants the same part of it, only that part is computed.
 
 #include <algorithm>
+#include <utility>
 
 #include "passes/rewriter.h"
 
@@ -146,8 +147,9 @@ class Narrower {
     }
   }
 
-  ir::Graph run() {
-    if (std::ranges::none_of(plans_, &Plan::is_narrowed)) return graph_;
+  /// Nothing if the graph stays as it is.
+  std::optional<ir::Graph> run() {
+    if (std::ranges::none_of(plans_, &Plan::is_narrowed)) return std::nullopt;
     return rewriter_.run([this](NodeId id) { return rewrite(id); });
   }
 
@@ -204,8 +206,10 @@ class Narrower {
 
 }  // namespace
 
-ir::Graph hoist_slices(const ir::Graph& graph) { return Narrower<Cut>(graph).run(); }
+ir::Graph hoist_slices(ir::Graph graph) { return Narrower<Cut>(graph).run().value_or(std::move(graph)); }
 
-ir::Graph hoist_strides(const ir::Graph& graph) { return Narrower<Subsampling>(graph).run(); }
+ir::Graph hoist_strides(ir::Graph graph) {
+  return Narrower<Subsampling>(graph).run().value_or(std::move(graph));
+}
 
 }  // namespace tfkiln::passes
