@@ -12,11 +12,12 @@ from bench import chart, packed, report
 from bench.measure import TOLERANCES
 from bench.provision import make_missing
 from bench.runners import RUNNERS, Job
-from bench.workers import Result, run_jobs
+from bench.turns import Result
+from bench.workers import run_in_turns, run_jobs
 from bench.workloads import HEADLINE, WIDTH, WORKLOADS
 
 _GROUPS = {"headline": list(HEADLINE), "width": list(WIDTH)}
-_PEERS = {"cuda": ["torch.compile", "cudnn", "xla"], "cpu": ["tensorflow", "openvino"]}
+_PEERS = {"cuda": ["torch.compile", "cudnn", "xla"], "cpu": ["tensorflow", "openvino", "onnxruntime"]}
 # Elsewhere, calling the libraries one layer at a time only loses to torch.compile.
 _CUDNN_MODELS = ("resnet50", "lstm", "unet", "inception_v3")
 
@@ -59,8 +60,7 @@ def _results(options: argparse.Namespace) -> Iterator[Result]:
     installed = [peer for peer in _PEERS[options.device] if importlib.util.find_spec(RUNNERS[peer][2])]
     runners = options.runners or ["tfkiln", *installed]
     if options.device == "cpu":
-        for job in _jobs(options, runners):
-            yield from run_jobs([job], 1, options.timeout)
+        yield from run_in_turns(_jobs(options, runners), options.timeout)
         return
     # tfkiln chooses its kernels by timing them, so it does not build beside the peers.
     yield from run_jobs(
@@ -71,6 +71,9 @@ def _results(options: argparse.Namespace) -> Iterator[Result]:
 
 
 def _print_tables(results: list[Result]) -> None:
+    if floors := report.floors_table(results):
+        print(floors)
+        return
     if costs := report.costs_table(results):
         print(f"\nFloors, calls from the host, builds and memory\n{costs}")
     if any("host_ms" in result for result in results):
@@ -80,14 +83,9 @@ def _print_tables(results: list[Result]) -> None:
 
 def _run(options: argparse.Namespace) -> int:
     make_missing(_models(options), options.folder, options.packed)
-    output = options.output or options.folder / "results.json"
-    results: list[Result] = []
-    for result in _results(options):
-        results.append(result)
-        output.write_text(json.dumps(results))
-        print(report.progress_line(result), flush=True)
+    results = report.collect(_results(options), options.output or options.folder / "results.json")
     _print_tables(results)
-    return int(any("failure" in result for result in results))
+    return report.exit_status(results)
 
 
 def _report(options: argparse.Namespace) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from bench.report import cells_of, speed_up
-from bench.workers import Result
+from bench.turns import Result
 
 _LEFT, _TOP, _ROW, _UNIT = 190, 44, 22, 120
 

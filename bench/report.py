@@ -1,9 +1,12 @@
 """Results as text."""
 
+import json
 import statistics
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
-from bench.workers import Result
+from bench.turns import Result
 
 # By runner.
 Cell = dict[str, Result]
@@ -26,7 +29,27 @@ def progress_line(result: Result) -> str:
     return "{model} {batch} {precision} {runner}: ".format_map(result) + ", ".join(figures)
 
 
-def _markdown(rows: Sequence[Sequence[str]]) -> str:
+def collect(measured: Iterable[Result], output: Path | None) -> list[Result]:
+    """Prints each result as it comes, and keeps the file whole in case the run is cut short."""
+    results = []
+    for result in measured:
+        results.append(result)
+        if output:
+            output.write_text(json.dumps(results))
+        print(progress_line(result), flush=True)
+    return results
+
+
+def exit_status(results: Iterable[Result]) -> int:
+    return int(any("failure" in result for result in results))
+
+
+def kernel_rows(profile: Iterable[Any]) -> list[Result]:
+    columns = ("origin", "kernel", "microseconds", "flops", "bytes")
+    return [{column: getattr(kernel, column) for column in columns} for kernel in profile]
+
+
+def markdown(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     ruled = [rows[0], ["-" * width for width in widths], *rows[1:]]
     return "\n".join("| " + " | ".join(map(str.rjust, row, widths)) + " |" for row in ruled)
@@ -58,6 +81,14 @@ def _floor_ms(kernels: Iterable[Result]) -> float:
     return float(sum(max(kernel["flops"] / 703e9, kernel["bytes"] / 3e9) for kernel in kernels))
 
 
+def _summary(peer: str, cells: Iterable[Cell], key: str) -> str:
+    ratios = [ratio for cell in cells if (ratio := speed_up(cell, key))]
+    if not ratios:
+        return ""
+    mean = statistics.geometric_mean(ratios)
+    return f"Speed-up over {peer}, geometric mean of {len(ratios)} cells: {mean:.2f}, least {min(ratios):.2f}"
+
+
 def table(results: Iterable[Result], key: str = "ms") -> str:
     """A row for each cell."""
     cells = cells_of(results)
@@ -68,12 +99,11 @@ def table(results: Iterable[Result], key: str = "ms") -> str:
         error = f"{max(own['errors'].values()):.1e}" if "errors" in own else ""
         times = (_time(cell.get(runner), key) for runner in runners)
         rows.append([*labels, *times, f"{ratio:.2f}" if ratio else "", error])
-    ratios = [ratio for cell in cells.values() if (ratio := speed_up(cell, key))]
-    if not ratios:
-        return _markdown(rows)
-    mean = statistics.geometric_mean(ratios)
-    summary = f"Speed-up over the best peer, geometric mean of {len(ratios)} cells: {mean:.2f}"
-    return f"{_markdown(rows)}\n\n{summary}"
+    summaries = [_summary("the best peer", cells.values(), key)]
+    for peer in (runner for runner in runners if runner != "tfkiln" and len(runners) > 2):
+        pairs = ({name: cell[name] for name in cell.keys() & {"tfkiln", peer}} for cell in cells.values())
+        summaries.append(_summary(peer, pairs, key))
+    return "\n".join([markdown(rows), "", *filter(None, summaries)]).rstrip()
 
 
 def costs_table(results: Iterable[Result]) -> str:
@@ -90,7 +120,7 @@ def costs_table(results: Iterable[Result]) -> str:
         row += [f"{own[f'{phase}_seconds']:.2f}" for phase in ("build", "rebuild", "load")]
         sizes = own["gpu_bytes"], cell.get("torch.compile", {}).get("memory_bytes")
         rows.append(row + ["" if size is None else f"{size / 2**20:.0f}" for size in sizes])
-    return _markdown(rows) if len(rows) > 1 else ""
+    return markdown(rows) if len(rows) > 1 else ""
 
 
 def kernel_table(result: Result) -> str:
@@ -100,4 +130,17 @@ def kernel_table(result: Result) -> str:
         time = max(kernel["microseconds"], 1e-3)
         rates = f"{kernel['flops'] / time / 1e6:.1f}", f"{kernel['bytes'] / time / 1e3:.0f}"
         rows.append([f"{time:.1f}", *rates, kernel["kernel"], kernel["origin"][-60:]])
-    return f"{progress_line(result)}\n{_markdown(rows)}"
+    return f"{progress_line(result)}\n{markdown(rows)}"
+
+
+def floors_table(results: Sequence[Result]) -> str:
+    """Of the sweep on a GPU. The op that is furthest from its floor comes last."""
+    rows = [["Op", "Size", "µs", "Floor, µs", "Share", "Kernels", "The slowest"]]
+    timed = [result for result in results if "floor_ms" in result]
+    for result in sorted(timed, key=lambda result: result["ms"] / result["floor_ms"]):
+        slowest = max(result["kernels"], key=lambda kernel: kernel["microseconds"], default={"kernel": ""})
+        times = f"{1e3 * result['ms']:.1f}", f"{1e3 * result['floor_ms']:.1f}"
+        share = f"{result['floor_ms'] / result['ms']:.0%}"
+        count = str(len(result["kernels"]))
+        rows.append([result["model"], result["batch"], *times, share, count, slowest["kernel"][:24]])
+    return markdown(rows) if timed else ""

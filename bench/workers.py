@@ -1,34 +1,41 @@
-"""Runs each job in a process of its own: built side by side, then checked and timed one at a time.
+"""Builds, checks and times jobs, with no two runners in one process.
 
 A job that fails, crashes or is late costs only its own cell.
 """
 
 import faulthandler
+import itertools
 import multiprocessing
 import time
 import traceback
 from collections.abc import Iterator, Sequence
+from functools import partial
 from multiprocessing.connection import Connection
-from typing import Any
 
 from bench.measure import TOLERANCES, error_of, milliseconds
 from bench.runners import Job, Runner, runner_class
 from bench.seeded import Arrays
+from bench.turns import Call, Contest, Result
 from bench.workloads import load_batch
 
-Result = dict[str, Any]
+
+def _labels(job: Job) -> Result:
+    return {"model": job.folder.name, "batch": job.batch, "precision": job.precision, "runner": job.runner}
+
+
+def _check(runner: Runner, expected: Arrays) -> Result:
+    errors = {way: error_of(outputs, expected) for way, outputs in runner.outputs_to_check().items()}
+    result: Result = {"errors": errors}
+    if max(errors.values()) > TOLERANCES[runner.job.precision]:
+        result["failure"] = f"differs from TensorFlow: {errors}"
+    return result
 
 
 def _check_and_time(runner: Runner, expected: Arrays) -> Result:
-    job = runner.job
-    errors = {way: error_of(outputs, expected) for way, outputs in runner.outputs_to_check().items()}
-    result: Result = {"errors": errors}
-    if max(errors.values()) > TOLERANCES[job.precision]:
-        result["failure"] = f"differs from TensorFlow: {errors}"
-    elif job.timed:
+    result = _check(runner, expected)
+    if runner.job.timed and "failure" not in result:
         result["ms"] = milliseconds(runner.call, runner.wait)
-        if job.on_gpu:
-            result["host_ms"] = milliseconds(runner.call_from_host)
+        result["host_ms"] = milliseconds(runner.call_from_host)
     return result
 
 
@@ -52,12 +59,7 @@ def _serve(job: Job, pipe: Connection) -> None:
 
 class _Worker:
     def __init__(self, job: Job) -> None:
-        self.result: Result = {
-            "model": job.folder.name,
-            "batch": job.batch,
-            "precision": job.precision,
-            "runner": job.runner,
-        }
+        self.result = _labels(job)
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
         self._process = context.Process(target=_serve, args=(job, far_end), daemon=True)
@@ -90,8 +92,29 @@ class _Worker:
         self._process.join()
 
 
+def _prepare(job: Job) -> tuple[Call | None, Result]:
+    kind = runner_class(job.runner)
+    inputs, expected = load_batch(job.folder, job.batch)
+    result: Result = {"version": kind.start(job)}
+    start = time.perf_counter()
+    runner = kind(job, inputs)
+    result["build_seconds"] = time.perf_counter() - start
+    result |= _check(runner, expected) | runner.details()
+    return runner.call if job.timed else None, result
+
+
+def run_in_turns(jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
+    """For the CPU. The runners of each cell, which are neighbours in `jobs`, are timed turn about."""
+    with Contest(timeout) as contest:
+        for _, group in itertools.groupby(jobs, lambda job: (job.folder, job.batch, job.precision)):
+            cell = list(group)
+            results = contest.prepare({job.runner: partial(_prepare, job) for job in cell})
+            contest.time(results)
+            yield from (_labels(job) | results[job.runner] for job in cell)
+
+
 def run_jobs(jobs: Sequence[Job], side_by_side: int, timeout: float) -> Iterator[Result]:
-    """Starts every job's process, then builds `side_by_side` at once. Each phase has `timeout` seconds."""
+    """For a GPU. Each job has its own process; `side_by_side` build at once, and each phase has `timeout`."""
 
     def finish_phase(group: list[_Worker]) -> None:
         deadline = time.monotonic() + timeout

@@ -16,6 +16,7 @@ RUNNERS = {
     "xla": ("xla", "Xla", "jax"),
     "tensorflow": ("tensor_flow", "TensorFlow", "tensorflow"),
     "openvino": ("open_vino", "OpenVino", "openvino"),
+    "onnxruntime": ("onnx_runtime", "OnnxRuntime", "onnxruntime"),
 }
 
 

@@ -9,10 +9,9 @@ from typing import Any
 import tfkiln
 
 from bench.measure import milliseconds
+from bench.report import kernel_rows
 from bench.runners import Job, Runner
 from bench.seeded import Arrays
-
-_PROFILE_COLUMNS = ("origin", "kernel", "microseconds", "flops", "bytes")
 
 
 class Kiln(Runner):
@@ -114,8 +113,5 @@ class Kiln(Runner):
             details["rebuild_seconds"] = time.perf_counter() - start
             details |= {"copies_ms": self._time_bare_copies(), "overlapped_ms": self._time_callers(4)}
         if self.job.profile:
-            details["kernels"] = [
-                {column: getattr(kernel, column) for column in _PROFILE_COLUMNS}
-                for kernel in self._engine.profile(self._inputs)
-            ]
+            details["kernels"] = kernel_rows(self._engine.profile(self._inputs))
         return details

@@ -1,0 +1,1 @@
+"""Times each op family alone, on small and large tensors."""
