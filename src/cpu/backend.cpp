@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cpu/chain.h"
 #include "cpu/eight_bit.h"
+#include "cpu/kernels.h"
 #include "cpu/legalize.h"
 
 namespace tfkiln::cpu {
@@ -95,7 +96,7 @@ class CpuExecutable final : public plan::Executable {
     weight_bytes_ = planner.packed_bytes();
     for (Slot slot = 0; std::cmp_less(slot, graph.nodes.size()); ++slot) {
       if (lifetimes[slot].bytes == 0 || planner.constant(slot) == nullptr) continue;
-      constants_.emplace_back(slot, *planner.constant(slot));
+      constants_.emplace_back(slot, planner.constant(slot)->value());
       weight_bytes_ += std::exchange(lifetimes[slot].bytes, 0);
     }
     arena_ = plan::plan_arena(lifetimes, alignment);
@@ -160,8 +161,9 @@ class CpuBackend final : public plan::Backend {
   std::string name() const override { return text("cpu ({} thread{})", threads_, threads_ == 1 ? "" : "s"); }
 
   std::unique_ptr<plan::Executable> compile(ir::Graph graph, plan::Fit /*fit*/) override {
-    return std::make_unique<CpuExecutable>(passes::fuse(legalize(std::move(graph))), threads_, weights_,
-                                           progress_);
+    passes::FusedGraph fused = passes::fuse(legalize(std::move(graph)));
+    inline_scatter_updates(fused);
+    return std::make_unique<CpuExecutable>(fused, threads_, weights_, progress_);
   }
 
   bool gains_from_8_bits(const ir::Graph& graph, ir::NodeId product) const override {

@@ -29,10 +29,10 @@ bool is_layer(const Planner& planner, const Group& group) {
   if (node.type.dtype != DType::float32 || node.type.rank() != 4 || is_byte_product(planner.graph(), node))
     return false;
   if (!node.is<ir::Conv>()) return node.is<ir::Pool>();
-  const Tensor* filter = planner.constant(group.operands[1].buffer);
+  const ir::Constant* filter = planner.constant(group.operands[1].buffer);
   const ConvMethod method = choose_conv_method(planner, group);
   return (method == ConvMethod::product || method == ConvMethod::depthwise) && filter != nullptr &&
-         static_cast<Index>(filter->byte_size()) <= resident_bytes;
+         filter->type().size() * Index{sizeof(float)} <= resident_bytes;
 }
 
 /// Whether `next` reads the output of `group` as its image, and in no other way.
@@ -188,11 +188,7 @@ class Chain {
 }  // namespace
 
 std::vector<std::span<const Group>> find_chains(const Planner& planner, const passes::FusedGraph& fused) {
-  std::vector<int> readers(fused.graph.nodes.size());
-  for (const ir::NodeId output : fused.graph.outputs) ++readers[output];
-  for (const Group& group : fused.groups) {
-    for (const ir::NodeId buffer : group.reads()) ++readers[buffer];
-  }
+  const std::vector<int> readers = count_readers(fused);
   std::vector<std::span<const Group>> chains;
   for (const Group& group : fused.groups) {
     const bool continues = !chains.empty() && chains.back().size() < max_layers &&

@@ -40,8 +40,9 @@ Epilogue::Epilogue(Planner& planner, const passes::Group& group, Head head)
   const auto last = static_cast<int>(program.size() - 1);
   if (done == last) return;
   const ir::Type& anchor = planner.node(group.anchor).type;
-  rest_.emplace(planner, extract(program, last, std::array{done}), width_);
-  layout_ = {passes::View::identity(anchor.size()), width_, size_of(program.back().dtype)};
+  const Index width = is_flat_ ? anchor.size() : width_;
+  rest_.emplace(planner, extract(program, last, std::array{done}), width);
+  layout_ = {passes::View::identity(anchor.size()), width, size_of(program.back().dtype)};
   if (program.back().dtype != anchor.dtype) results_ = planner.temporary(anchor.size() * element_bytes_);
 }
 
@@ -73,6 +74,16 @@ simd::Finish Epilogue::finish(const Frame& frame) const {
 }
 
 void Epilogue::run_rest(const Frame& frame, std::byte* scratch, const Block& block) const {
+  if (!is_flat_) {
+    run_pieces(frame, scratch, block);
+    return;
+  }
+  const Index joined = block.columns == width_ ? block.rows : 1;
+  for (Index row = block.row; row < block.row + block.rows; row += joined)
+    run_pieces(frame, scratch, {0, row * width_ + block.column, 1, joined * block.columns});
+}
+
+void Epilogue::run_pieces(const Frame& frame, std::byte* scratch, const Block& block) const {
   if (!rest_) return;
   const Index columns = std::min(block.columns, Interpreter::block_size);
   const Tiling pieces{block.rows, block.columns, Interpreter::block_size / columns, columns};

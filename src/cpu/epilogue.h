@@ -26,6 +26,7 @@ class Epilogue {
   simd::Finish finish(const Frame& frame) const;
   bool has_bias() const { return bias_.has_value(); }
   bool has_residual() const { return residual_.has_value(); }
+  bool has_rest() const { return rest_.has_value(); }
 
   /// For the rest, in a block of any size.
   std::size_t scratch_bytes() const { return rest_ ? rest_->scratch_bytes() : 0; }
@@ -37,10 +38,13 @@ class Epilogue {
     Index offset;
   };
 
+  void run_pieces(const Frame& frame, std::byte* scratch, const Block& block) const;
   bool take(Planner& planner, const passes::Instruction& instruction, const passes::Instruction& other,
             Head head);
 
   Index width_;
+  /// The rest sees the matrix as one row, since its own would not fill a vector.
+  bool is_flat_ = width_ < 16;
   std::size_t element_bytes_;
   Slot output_, results_;
   std::optional<Addend> bias_, residual_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "cpu/scalar_loops.h"
 #include "cpu/simd/eight_bit.h"
@@ -12,7 +11,7 @@ namespace tfkiln::cpu {
 namespace {
 
 using Kind = passes::Instruction::Kind;
-using Arguments = std::array<Span, 3>;
+using Arguments = std::array<Span, 4>;
 
 /// Runs the loop as one long row if every argument and the target allow it.
 void run_map(MapLoop loop, Arguments& arguments, Target target) {
@@ -43,12 +42,14 @@ Arguments collect(const std::vector<int>& positions, const Span* values) {
 }
 
 Span write_offsets(const Strided& layout, const Block& block, void* spare) {
-  for (Index row = 0; row < block.rows; ++row) {
-    Index* to = static_cast<Index*>(spare) + row * block.columns;
-    layout.for_each_run(row, block, [&, step = layout.step()](Index column, Index count, Index offset) {
-      for (Index i = 0; i < count; ++i) to[column + i] = offset + i * step;
-    });
-  }
+  layout.for_each_plane(block, {spare, block.columns, 1}, [&](const Plane& plane) {
+    const Steps steps = plane.viewed;
+    Index* to = static_cast<Index*>(spare) + plane.done;
+    for (Index run = 0, count = plane.count; run < plane.runs; ++run, to += count) {
+#pragma omp simd
+      for (Index i = 0; i < count; ++i) to[i] = steps.offset + run * steps.pitch + i * steps.step;
+    }
+  });
   return {spare, block.columns, 1};
 }
 
@@ -92,7 +93,7 @@ Interpreter::Interpreter(Planner& planner, const passes::Program& program, Index
   for (const passes::Instruction& instruction : program) {
     steps.push_back(translate(planner, program, instruction, steps));
   }
-  merge_multiply_adds();
+  combine_steps();
   assign_memory(capacity);
 }
 
@@ -102,23 +103,22 @@ int Interpreter::translate(Planner& planner, const passes::Program& program,
   const DType operand = instruction.arguments.empty() ? dtype : program[instruction.arguments[0]].dtype;
   Step step{.kind = instruction.kind, .constant = instruction.value};
   for (const int argument : instruction.arguments) step.arguments.push_back(steps[argument]);
-  if (instruction.buffer >= 0) step.slot = planner.use(instruction.buffer);
-  if (instruction.buffer >= 0 || step.kind == Kind::index)
+  if (step.kind == Kind::load) step.slot = planner.use(instruction.buffer);
+  if (step.kind == Kind::load || step.kind == Kind::index)
     step.layout = {instruction.view, width_, size_of(dtype)};
+  const bool selects_words = instruction.op == ir::ScalarOp::select && size_of(dtype) == sizeof(float);
+  if (operand == DType::float32 || selects_words) {
+    if (step.kind == Kind::map || step.kind == Kind::reduce) step.op = instruction.op;
+  }
   switch (step.kind) {
     case Kind::index:
       return add_cast(add(std::move(step), DType::int64), DType::int64, dtype);
     case Kind::anchor:
       step.slot = std::max(instruction.node, 0);
       break;
-    case Kind::gather: {
-      const ir::Node& node = planner.node(instruction.node);
-      step.arguments[0] = add_cast(step.arguments[0], operand, DType::int64);
-      step.table_rows = planner.node(node.operands[0]).type.shape[1];
-      step.table_stride = instruction.stride;
-      step.range_error = node.as<ir::Gather>()->range_error;
+    case Kind::gather:
+      step.gatherer.emplace(planner, instruction, operand, width_);
       break;
-    }
     case Kind::reduce:
       step.reduce = reduce_loop(instruction.op, dtype);
       break;
@@ -145,22 +145,45 @@ int Interpreter::add_cast(int step, DType from, DType to) {
   return from == to ? step : add({.arguments = {step}, .map = cast_loop(from, to)}, to);
 }
 
-void Interpreter::merge_multiply_adds() {
+void Interpreter::combine_steps() {
   std::vector<int> readers(steps_.size());
   for (const Step& step : steps_) {
     for (const int argument : step.arguments) ++readers[argument];
   }
-  const MapLoop add = map_loop(ir::ScalarOp::add, DType::float32);
-  const MapLoop multiply = map_loop(ir::ScalarOp::mul, DType::float32);
   for (Step& step : steps_) {
-    for (std::size_t side = 0; side < 2 && step.map == add; ++side) {
-      Step& product = steps_[step.arguments[side]];
-      if (product.map != multiply || readers[step.arguments[side]] != 1) continue;
-      step.map = simd::multiply_add();
-      step.arguments = {product.arguments[0], product.arguments[1], step.arguments[1 - side]};
-      product = {.kind = Kind::constant};
+    for (std::size_t side = 0; step.op && side < std::min<std::size_t>(step.arguments.size(), 2); ++side) {
+      Step& inner = steps_[step.arguments[side]];
+      if (readers[step.arguments[side]] != 1 || inner.kind != Kind::map || !absorb(step, inner, side))
+        continue;
+      step.op.reset();
+      inner = {.kind = Kind::constant};
     }
   }
+}
+
+bool Interpreter::absorb(Step& step, const Step& inner, std::size_t side) {
+  using Op = ir::ScalarOp;
+  std::vector<int> rest = step.arguments;
+  rest.erase(rest.begin() + static_cast<std::ptrdiff_t>(side));
+  MapLoop both = nullptr;
+  if (step.kind == Kind::reduce) {
+    if (step.op == Op::add && inner.op == Op::mul) both = simd::sum_of_products();
+  } else if (step.op == Op::select) {
+    if (inner.op == Op::not_equal) std::swap(rest[0], rest[1]);
+    if (side == 0 && inner.op)
+      both = simd::compare_and_select(inner.op == Op::not_equal ? Op::equal : *inner.op);
+  } else if (step.op == Op::add && inner.map == simd::pair(Op::sub, Op::mul) &&
+             inner.arguments[1] == rest[0]) {
+    both = simd::lerp();
+    rest.clear();
+  } else if (step.op && inner.op && (side == 0 || step.op == Op::add || step.op == Op::mul)) {
+    both = simd::pair(*inner.op, *step.op);
+  }
+  if (both == nullptr) return false;
+  step.map = both;
+  step.arguments = inner.arguments;
+  step.arguments.insert(step.arguments.end(), rest.begin(), rest.end());
+  return true;
 }
 
 void Interpreter::assign_memory(Index capacity) {
@@ -179,32 +202,30 @@ void Interpreter::assign_memory(Index capacity) {
   scratch_bytes_ = spans_bytes + arena.bytes;
 }
 
-Span Interpreter::gather(const Step& step, const Frame& frame, const Block& block, const Span& index,
-                         void* spare) {
-  bool in_range = true;
-  const auto limit = static_cast<std::uint64_t>(step.table_rows);
-  const Index stride = step.table_stride;
-  const Index table_step = step.layout.step();
-  visit_size(step.element_bytes, [&]<class T>(std::type_identity<T>) {
-    const T* table = frame.get<T>(step.slot);
-    for (Index row = 0; row < block.rows; ++row) {
-      const auto* chosen = static_cast<const std::uint64_t*>(index.data) + row * index.pitch;
-      T* to = static_cast<T*>(spare) + row * block.columns;
-      step.layout.for_each_run(row, block, [&](Index column, Index count, Index offset) {
-        if (index.step == 0 && table_step == 1 && *chosen < limit) {
-          std::memcpy(to + column, table + offset + *chosen * stride, count * sizeof(T));
-          return;
-        }
-        for (Index i = 0; i < count; ++i) {
-          const std::uint64_t position = chosen[(column + i) * index.step];
-          in_range = in_range && position < limit;
-          to[column + i] = position < limit ? table[offset + i * table_step + position * stride] : T{};
-        }
-      });
-    }
-  });
-  if (!in_range && !step.range_error.empty()) *frame.error = &step.range_error;
-  return {spare, block.columns, 1};
+Span Interpreter::compute(const Step& step, const Frame& frame, const Block& block, const Span* values,
+                          const Span* given, void* spare) {
+  switch (step.kind) {
+    case Kind::load:
+      return step.layout.read(frame.get(step.slot), block, spare);
+    case Kind::constant:
+      return {step.constant.data()};
+    case Kind::index:
+      return write_offsets(step.layout, block, spare);
+    case Kind::anchor:
+      return given[step.slot];
+    default:
+      break;
+  }
+  Arguments arguments = collect(step.arguments, values);
+  if (step.gatherer) return step.gatherer->read(frame, block, arguments[0], spare);
+  if (step.kind == Kind::map) return map_distinct(step.map, arguments, block, spare);
+  const Target totals{spare, 1, block.rows, block.columns};
+  if (step.map != nullptr) {
+    step.map(arguments.data(), totals);
+  } else {
+    step.reduce(arguments[0], totals);
+  }
+  return {spare, 1, 0};
 }
 
 Span* Interpreter::run(std::size_t count, const Frame& frame, std::byte* scratch, const Block& block,
@@ -212,32 +233,7 @@ Span* Interpreter::run(std::size_t count, const Frame& frame, std::byte* scratch
   auto* values = reinterpret_cast<Span*>(scratch);
   for (std::size_t position = 0; position < count; ++position) {
     const Step& step = steps_[position];
-    std::byte* spare = scratch + step.spare;
-    Span& value = values[position];
-    switch (step.kind) {
-      case Kind::load:
-        value = step.layout.read(frame.get(step.slot), block, spare);
-        break;
-      case Kind::gather:
-        value = gather(step, frame, block, values[step.arguments[0]], spare);
-        break;
-      case Kind::constant:
-        value = {step.constant.data()};
-        break;
-      case Kind::index:
-        value = write_offsets(step.layout, block, spare);
-        break;
-      case Kind::anchor:
-        value = given[step.slot];
-        break;
-      case Kind::reduce:
-        step.reduce(values[step.arguments[0]], {spare, 1, block.rows, block.columns});
-        value = {spare, 1, 0};
-        break;
-      case Kind::map:
-        Arguments arguments = collect(step.arguments, values);
-        value = map_distinct(step.map, arguments, block, spare);
-    }
+    values[position] = compute(step, frame, block, values, given, scratch + step.spare);
   }
   return values;
 }
@@ -250,13 +246,20 @@ Span Interpreter::evaluate(const Frame& frame, std::byte* scratch, const Block& 
 void Interpreter::store(const Frame& frame, std::byte* scratch, const Block& block, const Strided& layout,
                         void* buffer, const Span* given) const {
   const Step& last = steps_.back();
-  const std::optional<Span> place = last.kind == Kind::map ? layout.locate(buffer, block) : std::nullopt;
-  if (!place) {
-    layout.write(buffer, block, evaluate(frame, scratch, block, given));
+  const Span* values = run(steps_.size() - 1, frame, scratch, block, given);
+  const std::optional<Span> place = layout.locate(buffer, block);
+  void* destination = place ? const_cast<void*>(place->data) : nullptr;
+  if (place && last.kind == Kind::map) {
+    Arguments arguments = collect(last.arguments, values);
+    run_map(last.map, arguments, {destination, place->pitch, block.rows, block.columns});
     return;
   }
-  Arguments arguments = collect(last.arguments, run(steps_.size() - 1, frame, scratch, block, given));
-  run_map(last.map, arguments, {const_cast<void*>(place->data), place->pitch, block.rows, block.columns});
+  // What would be copied to the scratch memory goes straight to a destination of the same layout.
+  const bool is_direct = place && (block.rows == 1 || place->pitch == block.columns) &&
+                         (last.kind == Kind::gather || (last.kind == Kind::load && last.layout.step() != 0));
+  const Span result =
+      compute(last, frame, block, values, given, is_direct ? destination : scratch + last.spare);
+  if (!is_direct || result.data != destination) layout.write(buffer, block, result);
 }
 
 }  // namespace tfkiln::cpu

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "cpu/planner.h"
-#include "cpu/strided.h"
+#include "cpu/gather.h"
 
 namespace tfkiln::cpu {
 
@@ -47,9 +47,9 @@ class Interpreter {
     Strided layout;
     Tensor constant;
     std::size_t element_bytes = 0;
-    /// A gather's.
-    Index table_rows = 0, table_stride = 0;
-    std::string range_error;
+    std::optional<Gatherer> gatherer;
+    /// While the step is a single op that may be combined with another.
+    std::optional<ir::ScalarOp> op;
     /// Where in the scratch memory the step may write its values.
     std::size_t spare = 0;
   };
@@ -58,13 +58,15 @@ class Interpreter {
                 const std::vector<int>& steps);
   int add(Step step, DType dtype);
   int add_cast(int step, DType from, DType to);
-  void merge_multiply_adds();
+  void combine_steps();
+  /// Makes `step` also do `inner`, its argument on this side, if there is a loop for both.
+  static bool absorb(Step& step, const Step& inner, std::size_t side);
   void assign_memory(Index capacity);
   /// Runs the first `count` steps, and returns where their Spans are.
   Span* run(std::size_t count, const Frame& frame, std::byte* scratch, const Block& block,
             const Span* given) const;
-  static Span gather(const Step& step, const Frame& frame, const Block& block, const Span& index,
-                     void* spare);
+  static Span compute(const Step& step, const Frame& frame, const Block& block, const Span* values,
+                      const Span* given, void* spare);
 
   Index width_;
   std::vector<Step> steps_;

@@ -1,6 +1,7 @@
 #include "cpu/legalize.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/dtype.h"
 #include "cpu/block.h"
@@ -23,7 +24,10 @@ bool only_copies(const ir::Node& node) {
 DType working_dtype(const ir::Node& node, DType dtype) {
   if (node.operands.empty() || only_copies(node)) return dtype;
   if (is_half(dtype) || dtype == DType::float8) return DType::float32;
-  return !is_float(dtype) && (node.is<ir::Dot>() || node.is<ir::Conv>()) ? DType::int64 : dtype;
+  const auto* conv = node.as<ir::Conv>();
+  if (is_float(dtype) || (conv == nullptr && !node.is<ir::Dot>())) return dtype;
+  return size_of(dtype) == sizeof(Index) || (conv != nullptr && conv->groups > 1) ? DType::int64
+                                                                                  : DType::int32;
 }
 
 bool needs_casts(const ir::Graph& graph, const ir::Node& node) {
@@ -44,54 +48,65 @@ bool has_depth_multiplier(const ir::Graph& graph, const ir::Node& node) {
   return conv->groups == graph[node.operands[0]].type.shape.back() && conv->groups < node.type.shape.back();
 }
 
-/// How many neighbouring pixels a large Conv with few features should compute as the features of one. That
-/// fills the vectors and copies fewer windows, at the price of multiplying by zeros.
-std::int64_t pixels_to_join(const ir::Graph& graph, const ir::Node& node) {
-  constexpr std::int64_t vector = 8;
-  constexpr double min_products = 1 << 18;
-  const auto* conv = node.as<ir::Conv>();
-  if (conv == nullptr || conv->groups != 1 || conv->window.dilation.back() != 1) return 1;
-  const ir::Node& filter = graph[node.operands[1]];
-  const std::int64_t features = node.type.shape.back();
-  const double products = static_cast<double>(node.type.size()) * filter.type.size() / features;
-  if (node.type.dtype != DType::float32 || !filter.is<ir::Constant>() || products < min_products) return 1;
-  const auto cost = [&](std::int64_t pixels) {
-    const std::int64_t span = conv->window.size.back() + (pixels - 1) * conv->window.stride.back();
-    return ceil_div(node.type.shape.end()[-2], pixels) * span * (pixels * features > vector ? 4 : 3);
-  };
-  std::int64_t best = 1;
-  for (std::int64_t pixels = 2; pixels * features <= 2 * vector; ++pixels) {
-    if (cost(pixels) < cost(best)) best = pixels;
-  }
-  return best;
+/// A product of one row with the rows of a computed matrix, which packing would have to transpose.
+bool is_dot_with_rows(const ir::Graph& graph, const ir::Node& node) {
+  if (!node.is<ir::Dot>() || node.type.shape.end()[-2] != 1) return false;
+  const auto* transpose = graph[node.operands[1]].as<ir::Transpose>();
+  return transpose != nullptr && transpose->order.end()[-2] == node.type.rank() - 1;
 }
 
-Value convolve_joined_pixels(const ir::Node& node, Value x, Value filter, std::int64_t pixels) {
-  ir::Window window = node.as<ir::Conv>()->window;
-  const int across = x.rank() - 2;
-  const std::int64_t stride = window.stride.back();
-  const std::int64_t width = node.type.shape[across];
-  std::vector<Value> shifted;
-  for (std::int64_t pixel = 0; pixel < pixels; ++pixel) {
-    ir::Axes low(filter.rank());
-    ir::Axes high(filter.rank());
-    low[across - 1] = pixel * stride;
-    high[across - 1] = (pixels - 1 - pixel) * stride;
-    shifted.push_back(ir::pad(filter, low, high));
+/// A large reduction, as [outer, length, inner] reduced over its middle axis.
+struct Folding {
+  Index outer = 1, length = 1, inner = 1;
+};
+
+/// The first of two steps for a Reduce that in one would have too few rows to share among threads, or runs
+/// too short to fill a vector.
+std::optional<Folding> first_reduction(const ir::Graph& graph, const ir::Node& node) {
+  constexpr Index min_size = 1 << 17;
+  constexpr Index min_run = 16;
+  constexpr Index min_rows = 4;
+  if (!node.is<ir::Reduce>() || graph[node.operands[0]].type.size() < min_size) return std::nullopt;
+  const Shape& shape = graph[node.operands[0]].type.shape;
+  Folding folding;
+  std::size_t axis = 0;
+  for (; axis < shape.size() && node.type.shape[axis] == shape[axis]; ++axis) folding.outer *= shape[axis];
+  for (; axis < shape.size() && node.type.shape[axis] == 1; ++axis) folding.length *= shape[axis];
+  folding.inner = element_count(std::span(shape).subspan(axis));
+  if (folding.length < min_run * min_run) return std::nullopt;
+  const bool reduces_more = folding.outer * folding.inner > node.type.size();
+  if (reduces_more) return shape.back() < min_run ? std::optional(folding) : std::nullopt;
+  if (folding.inner >= min_run || (folding.inner == 1 && folding.outer >= min_rows)) return std::nullopt;
+  for (Index parts = 64; parts >= min_run / 2; --parts) {
+    if (folding.length % parts != 0) continue;
+    (folding.inner == 1 ? folding.outer : folding.inner) *= parts;
+    folding.length /= parts;
+    return folding;
   }
-  Shape shape = node.type.shape;
-  shape[across] = round_up(width, pixels);
-  window.size.back() += (pixels - 1) * stride;
-  window.stride.back() *= pixels;
-  window.high.back() += (shape[across] - width) * stride;
-  const Value joined = ir::conv(x, ir::concat(shifted, filter.rank() - 1), {window});
-  return ir::slice_axis(ir::reshape(joined, shape), across, 0, width);
+  return std::nullopt;
 }
 
-Value sum_of_products(Value matrix, Value column) {
-  Shape row = column.shape();
-  std::swap(row.end()[-1], row.end()[-2]);
-  return ir::reduce(matrix * ir::reshape(column, row), ir::ScalarOp::add, {matrix.rank() - 1});
+Value reduce_in_two_steps(const ir::Node& node, Value x, const Folding& first) {
+  const ir::Reduce& reduce = *node.as<ir::Reduce>();
+  const Value partial =
+      ir::reduce(ir::reshape(x, {first.outer, first.length, first.inner}), reduce.combine, {1});
+  // What is left of the first run of reduced axes lies along the first of them.
+  Shape shape = x.shape();
+  const auto start = std::ranges::mismatch(shape, node.type.shape).in1 - shape.begin();
+  for (auto axis = start; axis < x.rank() && node.type.shape[axis] == 1; ++axis) shape[axis] = 1;
+  shape[start] = partial.size() / element_count(shape);
+  return ir::reduce(ir::reshape(partial, shape), reduce.combine, reduce.axes);
+}
+
+Value transposed(Value x) {
+  ir::Axes order(x.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order.end()[-1], order.end()[-2]);
+  return ir::transpose(x, order);
+}
+
+Value sum_of_products(Value a, Value b, const Shape& shape) {
+  return ir::reshape(ir::reduce(a * transposed(b), ir::ScalarOp::add, {a.rank() - 1}), shape);
 }
 
 Value convolve_repeated_channels(Value x, Value filter, const ir::Window& window) {
@@ -110,13 +125,13 @@ Value respell(passes::Rewriter& rewriter, ir::NodeId id) {
     operand = ir::cast(operand, working_dtype(node, operand.dtype()));
     if (is_constant) operand = rewriter.builder().fold(operand);
   }
-  if (is_dot_with_vector(rewriter.graph(), node)) return sum_of_products(operands[0], operands[1]);
+  if (is_dot_with_vector(rewriter.graph(), node) || is_dot_with_rows(rewriter.graph(), node))
+    return sum_of_products(operands[0], operands[1], node.type.shape);
   if (has_depth_multiplier(rewriter.graph(), node)) {
     return convolve_repeated_channels(operands[0], operands[1], node.as<ir::Conv>()->window);
   }
-  if (const std::int64_t pixels = pixels_to_join(rewriter.graph(), node); pixels > 1) {
-    return convolve_joined_pixels(node, operands[0], operands[1], pixels);
-  }
+  if (const std::optional<Folding> first = first_reduction(rewriter.graph(), node))
+    return reduce_in_two_steps(node, operands[0], *first);
   node.type.dtype = working_dtype(node, node.type.dtype);
   return rewriter.builder().emit(node, operands);
 }
@@ -127,7 +142,7 @@ ir::Graph legalize(ir::Graph graph) {
   const auto needs_respelling = [&](const ir::Node& node) {
     if (is_byte_product(graph, node)) return false;
     return needs_casts(graph, node) || is_dot_with_vector(graph, node) || has_depth_multiplier(graph, node) ||
-           pixels_to_join(graph, node) > 1;
+           is_dot_with_rows(graph, node) || first_reduction(graph, node);
   };
   if (std::ranges::none_of(graph.nodes, needs_respelling)) return graph;
   passes::Rewriter rewriter(graph);

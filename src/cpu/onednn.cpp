@@ -146,7 +146,7 @@ class Convolution {
   void plan_filter(Planner& planner, ir::NodeId buffer) {
     const Descriptor& packed = packed_layout_;
     reorder_ = dnnl::reorder(dnnl::reorder::primitive_desc(engine(), source_layout_, engine(), packed));
-    const Tensor* weights = planner.constant(buffer);
+    const ir::Constant* weights = planner.constant(buffer);
     if (weights == nullptr) {
       source_filter_ = planner.use(buffer);
       filter_ = planner.temporary(packed.get_size());
@@ -154,7 +154,7 @@ class Convolution {
     }
     const std::string layout = "oneDNN " + describe_layout(packed);
     packed_ = planner.packed(buffer, layout, packed.get_size(),
-                             [&](void* memory) { pack(weights->data(), memory); });
+                             [&](void* memory) { pack(weights->read().data(), memory); });
   }
 
   void pack(const void* filter, void* packed) const {

@@ -1,4 +1,4 @@
-// Dots, convolutions and pools of the dtypes that have no vectorised kernel, a row of results at a time.
+// Grouped convolutions and pools of the dtypes that have no vectorised kernel, a row of results at a time.
 
 #include <cstring>
 
@@ -16,32 +16,9 @@ namespace {
 using RowFunction = std::function<void(const Frame& frame, std::byte* scratch, Index row, void* results)>;
 
 template <class T>
-void add_multiple(T* sums, T factor, const T* terms, Index step, Index count) {
-  if (step == 1) {
+void add_multiple(T* sums, T factor, const T* terms, Index count) {
 #pragma omp simd
-    for (Index i = 0; i < count; ++i) sums[i] += factor * terms[i];
-  } else {
-    for (Index i = 0; i < count; ++i) sums[i] += factor * terms[i * step];
-  }
-}
-
-template <class T>
-RowFunction dot_rows(Planner& planner, const passes::Group& group, const ir::Node& node) {
-  const Shape& shape = node.type.shape;
-  return [a = dot_operand_view(group.operands[0].view, shape),
-          b = dot_operand_view(group.operands[1].view, shape), rows = shape.end()[-2], columns = shape.back(),
-          left = planner.use(group.operands[0].buffer), right = planner.use(group.operands[1].buffer)](
-             const Frame& frame, std::byte*, Index row, void* results) {
-    const Index depth = a.extents.back();
-    const T* factors = frame.get<T>(left) + a(row * depth);
-    const T* matrix = frame.get<T>(right) + b(row / rows * depth * columns);
-    T* sums = static_cast<T*>(results);
-    std::fill_n(sums, columns, T{});
-    for (Index k = 0; k < depth; ++k) {
-      add_multiple(sums, factors[k * a.strides.back()], matrix + k * b.strides.end()[-2], b.strides.back(),
-                   columns);
-    }
-  };
+  for (Index i = 0; i < count; ++i) sums[i] += factor * terms[i];
 }
 
 /// Walks over bytes, so that it serves any dtype.
@@ -74,7 +51,7 @@ RowFunction conv_rows(Planner& planner, const passes::Group& group, const ir::No
       for (Index channel = 0; tap != nullptr && channel < groups * depth; ++channel) {
         const Index first = channel / depth * (features / groups);
         add_multiple(sums + first, reinterpret_cast<const T*>(tap)[channel],
-                     weights + channel % depth * features + first, 1, features / groups);
+                     weights + channel % depth * features + first, features / groups);
       }
       weights += depth * features;
     }
@@ -108,8 +85,6 @@ RowFunction row_function(Planner& planner, const passes::Group& group, const ir:
   if (node.is<ir::Pool>()) return pool_rows(planner, group, node);
   // Unsigned integers wrap, and give the same bits as signed ones.
   const bool is_double = node.type.dtype == DType::float64;
-  if (node.is<ir::Dot>())
-    return (is_double ? dot_rows<double> : dot_rows<std::uint64_t>)(planner, group, node);
   return (is_double ? conv_rows<double> : conv_rows<std::uint64_t>)(planner, group, node);
 }
 

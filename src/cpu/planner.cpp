@@ -35,11 +35,6 @@ std::shared_ptr<std::byte> WeightCache::allocate(std::size_t bytes) {
 Planner::Planner(const ir::Graph& graph, int threads, WeightCache& weights)
     : graph_(graph), threads_(threads), weights_(weights), lifetimes_(graph.nodes.size()) {}
 
-const Tensor* Planner::constant(ir::NodeId buffer) const {
-  const auto* constant = graph_[buffer].as<ir::Constant>();
-  return constant == nullptr ? nullptr : &constant->value();
-}
-
 int Planner::threads_for(double cycles) const {
   const double min_parallel_cycles = 16'000 + 2'000.0 * threads_;
   return cycles < min_parallel_cycles ? 1 : threads_;
@@ -70,8 +65,7 @@ void Planner::finish_kernel() {
 Packed Planner::packed(ir::NodeId buffer, const std::string& layout, std::size_t bytes, const Pack& pack) {
   Packed& packed = packed_[{buffer, layout}];
   if (!packed) {
-    packed =
-        weights_.get(text("{} {}", graph_[buffer].as<ir::Constant>()->fingerprint(), layout), bytes, pack);
+    packed = weights_.get(text("{} {}", constant(buffer)->fingerprint(), layout), bytes, pack);
     packed_bytes_ += bytes;
   }
   return packed;

@@ -38,8 +38,8 @@ class Planner {
 
   const ir::Graph& graph() const { return graph_; }
   const ir::Node& node(ir::NodeId id) const { return graph_[id]; }
-  /// The elements of a Constant; null for any other buffer.
-  const Tensor* constant(ir::NodeId buffer) const;
+  /// Null for any other kind of buffer.
+  const ir::Constant* constant(ir::NodeId buffer) const { return graph_[buffer].as<ir::Constant>(); }
   /// One thread for work of few cycles, which would not repay waking the others; else all.
   int threads_for(double cycles) const;
 

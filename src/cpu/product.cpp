@@ -7,7 +7,6 @@
 #include "cpu/kernels.h"
 #include "cpu/panels.h"
 #include "cpu/window.h"
-#include "passes/access.h"
 
 namespace tfkiln::cpu {
 namespace {
@@ -26,14 +25,13 @@ struct Sizes {
 };
 
 /// Blocks that fit the L2 cache, in a number that keeps every thread busy.
+template <class Right>
 Tiling choose_tiling(const Sizes& sizes, int threads, Index max_rows) {
-  constexpr Index max_columns = 256;
   constexpr Index min_rows = 24;
-  constexpr Index tasks_per_thread = 6;
   const Index panel = simd::panel_width();
   Tiling tiling{sizes.rows, sizes.columns, even_piece(sizes.rows, max_rows, simd::product_rows),
-                even_piece(sizes.columns, max_columns, panel)};
-  while (threads > 1 && sizes.batch * tiling.count() < threads * tasks_per_thread) {
+                even_piece(sizes.columns, Right::max_columns, panel)};
+  while (threads > 1 && sizes.batch * tiling.count() < threads * Right::tasks_per_thread) {
     // Threads share out the larger operand, and each reads all of the smaller.
     const bool may_cut_rows = tiling.block_rows >= 2 * min_rows;
     if (may_cut_rows && (sizes.rows > sizes.columns || tiling.block_columns == panel)) {
@@ -47,63 +45,52 @@ Tiling choose_tiling(const Sizes& sizes, int threads, Index max_rows) {
   return tiling;
 }
 
-/// The right operand as panels: packed once if it is a constant, and otherwise before each product.
-class RightOperand {
+/// The right operand as panels, with the epilogue's head applied in registers.
+struct PackedRight : Panels {
+  using Panels::Panels;
+
+  static constexpr Epilogue::Head head = Epilogue::Head::additions_and_clamp;
+  static constexpr Index max_columns = 256, tasks_per_thread = 6;
+
+  void multiply(const void* panels, Index batch, const Block& block, const Span& a, const Target& c,
+                const simd::Finish& finish) const {
+    simd::multiply({static_cast<const float*>(a.data), a.pitch,
+                    static_cast<const float*>(panels) + offset(batch, block.column),
+                    static_cast<float*>(c.data), c.pitch, c.rows, c.columns, depth(), finish});
+  }
+};
+
+/// The right operand where it lies, in any dtype.
+class UnpackedRight {
  public:
-  /// `view` is [batch..., depth, columns], with the batch extents of the result.
-  RightOperand(Planner& planner, ir::NodeId buffer, const View& view) {
-    const std::size_t batch_rank = view.extents.size() - 2;
-    matrix_ = {nullptr, view.extents[batch_rank], view.extents.back(), view.strides[batch_rank],
-               view.strides.back()};
-    size_ = panels_size(matrix_.rows, matrix_.columns);
-    sources_ = {Shape(view.extents.begin(), view.extents.end() - 2),
-                Shape(view.strides.begin(), view.strides.end() - 2), view.offset};
-    const Shape batch = sources_.extents;
-    for (std::size_t axis = 0; axis < batch_rank; ++axis) {
-      if (sources_.strides[axis] == 0) sources_.extents[axis] = 1;
-    }
-    positions_ = passes::broadcast_view(sources_.extents, batch).merged();
-    const Index floats = sources_.size() * size_;
-    threads_ = planner.threads_for(static_cast<double>(floats));
-    if (const Tensor* weights = planner.constant(buffer)) {
-      const std::string layout = text("panels {} {} {}", join(view.extents), join(view.strides), view.offset);
-      packed_ = planner.packed(buffer, layout, floats * sizeof(float), [&](void* panels) {
-        pack({}, weights->values<float>().data(), static_cast<float*>(panels));
-      });
-    } else {
-      source_ = planner.use(buffer);
-      temporary_ = planner.temporary(floats * sizeof(float));
-    }
-  }
+  static constexpr Epilogue::Head head = Epilogue::Head::nothing;
+  // Long rows stream best.
+  static constexpr Index max_columns = 4096, tasks_per_thread = 1;
 
-  const float* prepare(const Frame& frame) const {
-    if (packed_) return static_cast<const float*>(packed_.get());
-    pack(frame, frame.get<float>(source_), frame.get<float>(temporary_));
-    return frame.get<float>(temporary_);
-  }
+  UnpackedRight(Planner& planner, ir::NodeId buffer, const View& view)
+      : slot_(planner.use(buffer)),
+        matrices_(batch_axes(view).merged()),
+        depth_(view.extents.end()[-2]),
+        pitch_(view.strides.end()[-2]),
+        step_(view.strides.back()),
+        element_bytes_(size_of(planner.node(buffer).type.dtype)),
+        loop_(simd::unpacked_product(planner.node(buffer).type.dtype)) {}
 
-  /// Of the panel that starts at `column`, in what prepare() returns.
-  Index offset(Index batch, Index column) const { return positions_(batch) * size_ + column * matrix_.rows; }
+  const void* prepare(const Frame& frame) const { return frame.get(slot_); }
+
+  void multiply(const void* buffer, Index batch, const Block& block, const Span& a, const Target& c,
+                const simd::Finish& /*finish*/) const {
+    const Index offset = matrices_(batch) + block.column * step_;
+    loop_({a.data, a.pitch, static_cast<const std::byte*>(buffer) + offset * element_bytes_, pitch_, step_,
+           c.data, c.pitch, c.rows, c.columns, depth_});
+  }
 
  private:
-  void pack(const Frame& frame, const float* source, float* panels) const {
-    const Tiling tiling{sources_.size(), matrix_.columns, 1, 4 * simd::panel_width()};
-    frame.parallel(threads_, tiling.count(), [&](Index task, const Worker&) {
-      const Block block = tiling[task];
-      Matrix part = matrix_;
-      part.data = source + sources_(block.row) + block.column * part.column_stride;
-      part.columns = block.columns;
-      pack_panels(part, panels + block.row * size_ + block.column * part.rows);
-    });
-  }
-
-  Matrix matrix_;
-  Index size_;
-  /// From the number of a distinct matrix to its offset, and from a batch position to that number.
-  View sources_, positions_;
-  int threads_;
-  Packed packed_;
-  Slot source_ = -1, temporary_ = -1;
+  Slot slot_;
+  View matrices_;
+  Index depth_, pitch_, step_;
+  std::size_t element_bytes_;
+  simd::UnpackedLoop loop_;
 };
 
 /// The left operand of a Dot, as one matrix [batch * rows, depth].
@@ -111,9 +98,10 @@ struct StridedRows {
   Slot slot;
   Strided layout;
   Index depth;
+  std::size_t element_bytes;
   bool copies;
 
-  std::size_t scratch_bytes(Index rows) const { return copies ? rows * depth * sizeof(float) : 0; }
+  std::size_t scratch_bytes(Index rows) const { return copies ? rows * depth * element_bytes : 0; }
 
   Span read(const Frame& frame, Index row, Index rows, std::byte* scratch, bool is_cached) const {
     const Block block{row, 0, rows, depth};
@@ -128,11 +116,13 @@ struct WindowRows {
   static constexpr bool copies = true;
 
   Slot slot;
+  /// It sees a wider element as two floats.
   WindowWalker walker;
   Index depth;
+  std::size_t element_bytes;
 
   std::size_t scratch_bytes(Index rows) const {
-    return (rows * depth + WindowWalker::overshoot) * sizeof(float);
+    return rows * depth * element_bytes + WindowWalker::overshoot * sizeof(float);
   }
 
   Span read(const Frame& frame, Index row, Index rows, std::byte* scratch, bool is_cached) const {
@@ -141,20 +131,20 @@ struct WindowRows {
   }
 };
 
-template <class Left>
-Kernel product_kernel(Planner& planner, const passes::Group& group, std::string_view name, const Sizes& sizes,
-                      const Left& left, const View& right_view) {
+template <class Right, class Left>
+Kernel multiply_blocks(Planner& planner, const passes::Group& group, std::string_view name,
+                       const Sizes& sizes, const Left& left, const View& right_view) {
   constexpr Index max_rows = 204;
   constexpr Index max_copied_floats = 256 * 1024;
   const int threads = planner.threads_for(sizes.cycles());
-  const Tiling tiling = choose_tiling(
+  const Tiling tiling = choose_tiling<Right>(
       sizes, threads, left.copies ? std::min(max_rows, max_copied_floats / sizes.depth) : max_rows);
-  const RightOperand right(planner, group.operands[1].buffer, right_view);
-  const Epilogue epilogue(planner, group);
+  const Right right(planner, group.operands[1].buffer, right_view);
+  const Epilogue epilogue(planner, group, Right::head);
   planner.reserve_scratch(epilogue.scratch_bytes() + left.scratch_bytes(tiling.block_rows));
   const std::string batch_text = sizes.batch == 1 ? "" : text("{}x", sizes.batch);
   const auto compute = [=](const Frame& frame, int team, Index first_row, Index rows) {
-    const float* panels = right.prepare(frame);
+    const void* b = right.prepare(frame);
     const simd::Finish finish = epilogue.finish(frame);
     const Tiling blocks = tiling.over_rows(rows, simd::product_rows);
     const Index count = blocks.count();
@@ -166,10 +156,10 @@ Kernel product_kernel(Planner& planner, const passes::Group& group, std::string_
       const bool has_same_rows = worker.previous_task >= 0 && worker.previous_task / across == task / across;
       const Span a =
           left.read(frame, block.row, block.rows, worker.scratch + epilogue.scratch_bytes(), has_same_rows);
-      simd::multiply({static_cast<const float*>(a.data), a.pitch, panels + right.offset(batch, block.column),
-                      epilogue.results(frame) + block.row * sizes.columns + block.column, sizes.columns,
-                      block.rows, block.columns, sizes.depth,
-                      finish.at(block.row, block.column, sizes.columns)});
+      std::byte* c = epilogue.results<std::byte>(frame) +
+                     (block.row * sizes.columns + block.column) * left.element_bytes;
+      right.multiply(b, batch, block, a, {c, sizes.columns, block.rows, block.columns},
+                     finish.at(block.row, block.column, sizes.columns));
       epilogue.run_rest(frame, worker.scratch, block);
     });
   };
@@ -177,9 +167,26 @@ Kernel product_kernel(Planner& planner, const passes::Group& group, std::string_
                           threads, sizes.rows, sizes.columns, compute);
 }
 
+/// Packing an operand that is not a constant pays only if it is large and many rows read it, or if it must be
+/// transposed.
+template <class Left>
+Kernel product_kernel(Planner& planner, const passes::Group& group, std::string_view name, const Sizes& sizes,
+                      const Left& left, const View& right) {
+  constexpr Index few_rows = 18;
+  constexpr Index few_elements = 4096;
+  const bool is_brief =
+      sizes.rows <= few_rows || (sizes.batch > 1 && sizes.depth * sizes.columns <= few_elements);
+  const bool packs =
+      planner.node(group.anchor).type.dtype == DType::float32 &&
+      (planner.constant(group.operands[1].buffer) != nullptr || right.strides.back() != 1 || !is_brief);
+  return (packs ? multiply_blocks<PackedRight, Left>
+                : multiply_blocks<UnpackedRight, Left>)(planner, group, name, sizes, left, right);
+}
+
 StridedRows strided_rows(Planner& planner, ir::NodeId buffer, const View& view, const Sizes& sizes) {
   const bool is_in_place = view.strides.back() == 1 && sizes.depth > 1;
-  return {planner.use(buffer), Strided(view, sizes.depth, sizeof(float)), sizes.depth, !is_in_place};
+  const std::size_t bytes = size_of(planner.node(buffer).type.dtype);
+  return {planner.use(buffer), Strided(view, sizes.depth, bytes), sizes.depth, bytes, !is_in_place};
 }
 
 }  // namespace
@@ -213,8 +220,11 @@ Kernel conv_kernel(Planner& planner, const passes::Group& group) {
     return product_kernel(planner, group, "product", sizes,
                           strided_rows(planner, input.buffer, input.view, sizes), filter);
   }
-  const WindowRows rows{planner.use(input.buffer), WindowWalker(window, input.view.extents, node.type.shape),
-                        sizes.depth};
+  const std::size_t bytes = size_of(node.type.dtype);
+  Shape floats = input.view.extents;
+  floats.back() *= static_cast<Index>(bytes / sizeof(float));
+  const WindowRows rows{planner.use(input.buffer), WindowWalker(window, floats, node.type.shape), sizes.depth,
+                        bytes};
   return product_kernel(planner, group, text("conv {}", join(window.size, "x")), sizes, rows, filter);
 }
 

@@ -147,7 +147,8 @@ Loop require(Loop loop, ir::ScalarOp op, DType dtype) {
 }  // namespace
 
 MapLoop map_loop(ir::ScalarOp op, DType dtype) {
-  if (const MapLoop vectorised = dtype == DType::float32 ? simd::float_map(op) : nullptr) return vectorised;
+  if (const MapLoop vectorised = dtype == DType::float32 ? simd::float_map(op) : simd::other_map(op, dtype))
+    return vectorised;
   return visit_real(dtype, [&]<class T>(std::type_identity<T>) {
 #define TFKILN_LOOP(name, arity, domain, expression) map_if_defined<ir::scalar::name##_op, arity, T>(),
     static constexpr std::array loops{TFKILN_SCALAR_OPS(TFKILN_LOOP)};
@@ -158,6 +159,7 @@ MapLoop map_loop(ir::ScalarOp op, DType dtype) {
 
 MapLoop select_loop(DType dtype) {
   if (size_of(dtype) == sizeof(float)) return simd::float_map(ir::ScalarOp::select);
+  if (const MapLoop vectorised = simd::other_map(ir::ScalarOp::select, dtype)) return vectorised;
   return visit_size(size_of(dtype), []<class T>(std::type_identity<T>) -> MapLoop { return select_rows<T>; });
 }
 
@@ -173,7 +175,8 @@ MapLoop cast_loop(DType from, DType to) {
 }
 
 ReduceLoop reduce_loop(ir::ScalarOp op, DType dtype) {
-  if (const ReduceLoop vectorised = dtype == DType::float32 ? simd::float_reduce(op) : nullptr)
+  if (const ReduceLoop vectorised =
+          dtype == DType::float32 ? simd::float_reduce(op) : simd::other_reduce(op, dtype))
     return vectorised;
   return visit_real(dtype, [&]<class T>(std::type_identity<T>) {
     using namespace ir::scalar;

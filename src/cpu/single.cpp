@@ -1,12 +1,13 @@
-// Scatter, ArgReduce, Scan and TopK.
+// ArgReduce, Scan and TopK.
 
+#include <algorithm>
 #include <cstring>
 #include <numeric>
 #include <utility>
 
 #include "cpu/kernels.h"
 #include "cpu/scalar_loops.h"
-#include "cpu/strided.h"
+#include "cpu/simd/routines.h"
 #include "ir/scalar_math.h"
 #include "ir/text.h"
 
@@ -15,60 +16,16 @@ namespace {
 
 using Run = std::function<void(const Frame&)>;
 
-/// Calls `visitor` with the C++ type of a dtype that is not a half.
-template <class Visitor>
-auto visit_arithmetic(DType dtype, const Visitor& visitor) {
-  return visit_real(dtype, [&]<class T>(std::type_identity<T>) {
-    constexpr bool is_half = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
-    return visitor(std::type_identity<std::conditional_t<is_half, float, T>>{});
-  });
-}
-
 /// Rows in tasks of a few thousand elements.
 Tiling row_tasks(Index rows, Index columns) { return {rows, 1, ceil_div(4096, columns), 1}; }
-
-template <class T>
-void add_to(void* sums, const void* terms, Index count) {
-  for (Index i = 0; i < count; ++i) {
-    static_cast<T*>(sums)[i] =
-        ir::scalar::add_op::apply(static_cast<T*>(sums)[i], static_cast<const T*>(terms)[i]);
-  }
-}
-
-Run scatter(Planner& planner, const passes::Group& group, const ir::Node& node) {
-  const ir::ScalarOp op = node.as<ir::Scatter>()->combine;
-  const DType dtype = node.type.dtype;
-  const MapLoop combine = op == ir::ScalarOp::select ? nullptr : map_loop(op, dtype);
-  constexpr Index min_vector = 8;
-  const auto add_short = op == ir::ScalarOp::add && node.type.shape[1] < min_vector
-                             ? visit_arithmetic(
-                                   dtype, []<class T>(std::type_identity<T>) { return add_to<T>; })
-                             : nullptr;
-  const bool is_int32 = planner.node(group.operands[1].buffer).type.dtype == DType::int32;
-  return [=, rows = node.type.shape[0], inner = node.type.shape[1], count = group.operands[1].view.size(),
-          row_bytes = node.type.shape[1] * size_of(dtype), base = planner.use(group.operands[0].buffer),
-          index = planner.use(group.operands[1].buffer), updates = planner.use(group.operands[2].buffer),
-          output = planner.use(group.output)](const Frame& frame) {
-    std::memcpy(frame.get(output), frame.get(base), rows * row_bytes);
-    for (Index i = 0; i < count; ++i) {
-      const Index row = is_int32 ? frame.get<std::int32_t>(index)[i] : frame.get<Index>(index)[i];
-      if (row < 0 || row >= rows) continue;
-      std::byte* to = frame.get(output) + row * row_bytes;
-      const std::byte* from = frame.get(updates) + i * row_bytes;
-      if (add_short != nullptr) {
-        add_short(to, from, inner);
-      } else if (combine == nullptr) {
-        std::memcpy(to, from, row_bytes);
-      } else {
-        combine(std::array{Span{to, 0, 1}, Span{from, 0, 1}}.data(), {to, 0, 1, inner});
-      }
-    }
-  };
-}
 
 template <class T, class Beats>
 Index find_extreme(const void* elements, Index count) {
   const T* row = static_cast<const T*>(elements);
+  constexpr Index min_vectorised = 32;
+  if constexpr (std::is_same_v<T, float>) {
+    if (count >= min_vectorised) return simd::first_extreme(row, count, Beats{}(1, 0));
+  }
   Index best = 0;
   while (best < count && std::isnan(row[best])) ++best;
   if (best == count) return 0;
@@ -99,20 +56,22 @@ Run arg_reduce(Planner& planner, const passes::Group& group, const ir::Node& nod
   };
 }
 
-template <class T>
-void running_sum(const void* from, void* to, Index count) {
-  T total{};
-  for (Index i = 0; i < count; ++i) {
-    static_cast<T*>(to)[i] = total = ir::scalar::add_op::apply(total, static_cast<const T*>(from)[i]);
-  }
+template <class Op, class T>
+void scan_row(const void* from, void* to, Index count) {
+  T total = *static_cast<T*>(to) = *static_cast<const T*>(from);
+  for (Index i = 1; i < count; ++i)
+    static_cast<T*>(to)[i] = total = Op::apply(total, static_cast<const T*>(from)[i]);
 }
 
 Run scan(Planner& planner, const passes::Group& group, const ir::Node& node) {
   const Shape& shape = node.type.shape;
   const ir::ScalarOp op = node.as<ir::Scan>()->combine;
-  const auto sum =
-      visit_arithmetic(node.type.dtype, []<class T>(std::type_identity<T>) { return running_sum<T>; });
-  return [sum = shape[2] == 1 && op == ir::ScalarOp::add ? sum : nullptr, length = shape[1], inner = shape[2],
+  const auto along = visit_arithmetic(node.type.dtype, [op]<class T>(std::type_identity<T>) {
+    return op == ir::ScalarOp::add   ? scan_row<ir::scalar::add_op, T>
+           : op == ir::ScalarOp::mul ? scan_row<ir::scalar::mul_op, T>
+                                     : nullptr;
+  });
+  return [along = shape[2] == 1 ? along : nullptr, length = shape[1], inner = shape[2],
           combine = map_loop(op, node.type.dtype), row_bytes = shape[2] * size_of(node.type.dtype),
           tasks = row_tasks(shape[0], shape[1] * shape[2]), threads = planner.threads_for(node.type.size()),
           x = planner.use(group.operands[0].buffer), output = planner.use(group.output)](const Frame& frame) {
@@ -121,8 +80,8 @@ Run scan(Planner& planner, const passes::Group& group, const ir::Node& node) {
       for (Index outer = block.row; outer < block.row + block.rows; ++outer) {
         const std::byte* from = frame.get(x) + outer * length * row_bytes;
         std::byte* to = frame.get(output) + outer * length * row_bytes;
-        if (sum != nullptr) {
-          sum(from, to, length);
+        if (along != nullptr) {
+          along(from, to, length);
           continue;
         }
         // Rows are computed in order, so each may read the one before it.
@@ -204,10 +163,7 @@ Run top_k(Planner& planner, const passes::Group& group, const ir::Node& node) {
 
 Kernel single_kernel(Planner& planner, const passes::Group& group) {
   const ir::Node& node = planner.node(group.anchor);
-  const auto compile = node.is<ir::Scatter>()     ? scatter
-                       : node.is<ir::ArgReduce>() ? arg_reduce
-                       : node.is<ir::Scan>()      ? scan
-                                                  : top_k;
+  const auto compile = node.is<ir::ArgReduce>() ? arg_reduce : node.is<ir::Scan>() ? scan : top_k;
   return {text("{} {}", ir::kind_name(node.operation), to_string(node.type.shape)),
           compile(planner, group, node)};
 }

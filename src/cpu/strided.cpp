@@ -7,19 +7,51 @@
 namespace tfkiln::cpu {
 namespace {
 
+constexpr Index min_bulk = 8;
+
 template <class T>
 void copy_run(T* to, Index to_step, const T* from, Index from_step, Index count) {
-  constexpr Index min_bulk = 8;
-  if (count >= min_bulk && to_step == 1 && from_step == 1) {
+  const bool is_bulk = count >= min_bulk && to_step == 1;
+  if (is_bulk && from_step == 1) {
     std::memmove(to, from, count * sizeof(T));
-  } else if (count >= min_bulk && to_step == 1 && from_step == 0) {
+  } else if (is_bulk && from_step == 0) {
     const T value = *from;
 #pragma omp simd
     for (Index i = 0; i < count; ++i) to[i] = value;
+  } else if (is_bulk && from_step == -1) {
+#pragma omp simd
+    for (Index i = 0; i < count; ++i) to[i] = from[-i];
   } else {
 #pragma GCC unroll 4
     for (Index i = 0; i < count; ++i) to[i * to_step] = from[i * from_step];
   }
+}
+
+template <class T>
+void copy_plane(void* target, Steps out, const void* source, Steps in, Index runs, Index count) {
+  T* to = static_cast<T*>(target) + out.offset;
+  const T* from = static_cast<const T*>(source) + in.offset;
+  const bool is_transposed = in.pitch == 1 && in.step > 1 && runs > 1;
+  if (out.pitch == count * out.step && in.pitch == count * in.step) {
+    copy_run(to, out.step, from, in.step, runs * count);
+  } else if (in.pitch == 0 && out.step == 1 && out.pitch == count) {
+    // A repeated pattern is made by doubling it.
+    copy_run(to, 1, from, in.step, count);
+    for (Index done = count; done < runs * count; done *= 2)
+      std::memcpy(to + done, to, std::min(done, runs * count - done) * sizeof(T));
+  } else if (sizeof(T) == sizeof(float) && is_transposed && out.step == 1 && std::min(runs, count) >= 4) {
+    simd::transpose(from, in.step, {to, out.pitch, runs, count});
+  } else if (count < min_bulk ? count < runs : is_transposed && runs >= min_bulk) {
+    for (Index i = 0; i < count; ++i)
+      copy_run(to + i * out.step, out.pitch, from + i * in.step, in.pitch, runs);
+  } else {
+    for (Index run = 0; run < runs; ++run)
+      copy_run(to + run * out.pitch, out.step, from + run * in.pitch, in.step, count);
+  }
+}
+
+auto plane_copier(std::size_t element_bytes) {
+  return visit_size(element_bytes, []<class T>(std::type_identity<T>) { return copy_plane<T>; });
 }
 
 }  // namespace
@@ -61,56 +93,30 @@ std::optional<Span> Strided::locate(const void* buffer, const Block& block) cons
 
 Span Strided::read(const void* buffer, const Block& block, void* spare) const {
   if (const std::optional<Span> span = locate(buffer, block)) return *span;
+  if (step() == 0 && run_length() == width_) {
+    copy_out(buffer, {block.row, block.column, block.rows, 1}, spare);
+    return {spare, 1, 0};
+  }
   copy_out(buffer, block, spare);
   return {spare, block.columns, 1};
 }
 
 void Strided::copy_out(const void* buffer, const Block& block, void* dense) const {
-  if (element_bytes_ == sizeof(float) && run_length() == width_ && run_pitch() == 1 && step() > 1) {
-    for (Index row = 0; row < block.rows;) {
-      const Cursor cursor = seek((block.row + row) * width_ + block.column);
-      const Index rows = std::min(cursor.runs, block.rows - row);
-      simd::transpose(static_cast<const float*>(buffer) + cursor.offset, step(),
-                      {static_cast<float*>(dense) + row * block.columns, block.columns, rows, block.columns});
-      row += rows;
-    }
-    return;
-  }
-  // Whole rows are one longer row, and one that repeats a short pattern is made by doubling that.
-  const bool is_flat = block.columns == width_;
-  const Index rows = is_flat ? 1 : block.rows;
-  const Index columns = is_flat ? block.rows * width_ : block.columns;
-  const bool is_periodic = view_.extents.size() == 2 && run_pitch() == 0;
-  const Block first{block.row, block.column, rows, is_periodic ? std::min(columns, run_length()) : columns};
-  visit_size(element_bytes_, [&]<class T>(std::type_identity<T>) {
-    for (Index row = 0; row < rows; ++row) {
-      T* to = static_cast<T*>(dense) + row * columns;
-      for_each_run(row, first, [&, from_step = step()](Index column, Index count, Index offset) {
-        copy_run(to + column, 1, static_cast<const T*>(buffer) + offset, from_step, count);
-      });
-      for (Index done = first.columns; done < columns; done *= 2) {
-        std::memcpy(to + done, to, std::min(done, columns - done) * sizeof(T));
-      }
-    }
-  });
+  for_each_plane(block, {dense, block.columns, 1},
+                 [=, copy = plane_copier(element_bytes_)](const Plane& plane) {
+                   copy(dense, plane.beside, buffer, plane.viewed, plane.runs, plane.count);
+                 });
 }
 
 void Strided::write(void* buffer, const Block& block, const Span& values) const {
-  const bool is_flat = block.columns == width_ && values.pitch == width_ * values.step;
-  const Block whole = is_flat ? Block{block.row, 0, 1, block.rows * width_} : block;
-  const std::optional<Span> place = is_flat ? std::nullopt : locate(buffer, block);
-  visit_size(element_bytes_, [&]<class T>(std::type_identity<T>) {
-    for (Index row = 0; row < whole.rows; ++row) {
-      const T* from = static_cast<const T*>(values.data) + row * values.pitch;
-      if (place) {
-        T* to = static_cast<T*>(const_cast<void*>(place->data)) + row * place->pitch;
-        copy_run(to, place->step, from, values.step, block.columns);
-        continue;
-      }
-      for_each_run(row, whole, [&, to_step = step()](Index column, Index count, Index offset) {
-        copy_run(static_cast<T*>(buffer) + offset, to_step, from + column * values.step, values.step, count);
-      });
-    }
+  const auto copy = plane_copier(element_bytes_);
+  if (const std::optional<Span> place = locate(buffer, block)) {
+    copy(const_cast<void*>(place->data), {0, place->pitch, place->step}, values.data,
+         {0, values.pitch, values.step}, block.rows, block.columns);
+    return;
+  }
+  for_each_plane(block, values, [&](const Plane& plane) {
+    copy(buffer, plane.viewed, values.data, plane.beside, plane.runs, plane.count);
   });
 }
 

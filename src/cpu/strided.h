@@ -18,6 +18,19 @@ decltype(auto) visit_size(std::size_t bytes, const Visitor& visitor) {
   return visitor(std::type_identity<std::uint8_t>{});
 }
 
+/// Element i of run r is at offset + r * pitch + i * step.
+struct Steps {
+  Index offset = 0, pitch = 0, step = 0;
+};
+
+/// A part of a block that is `runs` runs of `count` elements, both in a view and in a Span beside it.
+struct Plane {
+  Index runs, count;
+  /// How many elements of the block come before it.
+  Index done;
+  Steps viewed, beside;
+};
+
 /// A view whose indices are arranged as a matrix of `width` columns, for access a block at a time.
 class Strided {
  public:
@@ -26,28 +39,32 @@ class Strided {
 
   /// The block in place, if its rows are evenly spaced and each is contiguous or one repeated element.
   std::optional<Span> locate(const void* buffer, const Block& block) const;
-  /// The block in place, or else copied densely to `spare`.
+  /// The block in place, or else copied to `spare`: densely, or one element for each row if it repeats.
   Span read(const void* buffer, const Block& block, void* spare) const;
   void copy_out(const void* buffer, const Block& block, void* dense) const;
   void write(void* buffer, const Block& block, const Span& values) const;
 
   Index step() const { return view_.strides.back(); }
 
-  /// Calls `visit(column, count, offset)` for runs of one row's elements that are step() apart.
+  /// Calls `visit(plane)` for the parts of the block, in order.
   template <class Visit>
-  void for_each_run(Index row, const Block& block, const Visit& visit) const {
-    Cursor cursor = seek((block.row + row) * width_ + block.column);
-    for (Index column = 0; column < block.columns;) {
-      const Index count = std::min(cursor.run, block.columns - column);
-      visit(column, count, cursor.offset);
-      column += count;
-      if (column == block.columns) break;
-      if (--cursor.runs == 0) {
-        cursor = seek((block.row + row) * width_ + block.column + column);
-      } else {
-        cursor.offset += run_pitch() - (run_length() - count) * step();
-        cursor.run = run_length();
-      }
+  void for_each_plane(const Block& block, const Span& beside, const Visit& visit) const {
+    const Index size = block.rows * block.columns;
+    const bool is_one_line = block.columns == width_ && beside.pitch == width_ * beside.step;
+    const Index line = is_one_line ? size : block.columns;
+    const bool are_runs_rows = run_length() == width_;
+    for (Index done = 0; done < size;) {
+      const Index row = done < line ? 0 : done / line;
+      const Index column = done - row * line;
+      const Cursor cursor = seek((block.row + row) * width_ + block.column + column);
+      const Index count = std::min(cursor.run, line - column);
+      const Index room = are_runs_rows ? size - done : count == run_length() ? line - column : count;
+      const Plane plane{room == count ? 1 : std::min(cursor.runs, room / count), count, done,
+                        Steps{cursor.offset, run_pitch(), step()},
+                        Steps{row * beside.pitch + column * beside.step,
+                              are_runs_rows ? beside.pitch : count * beside.step, beside.step}};
+      visit(plane);
+      done += plane.runs * count;
     }
   }
 

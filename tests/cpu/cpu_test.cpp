@@ -84,9 +84,10 @@ void expect_each_close(const Tensor& actual, const Tensor& expected, double floo
     EXPECT_TRUE(is_close(actual, expected));
     return;
   }
-  const double precision = actual.dtype() == DType::bfloat16  ? 8e-3
-                           : actual.dtype() == DType::float16 ? 1e-3
-                                                              : 1e-6;
+  const double precision = actual.dtype() == DType::float64    ? 1e-14
+                           : actual.dtype() == DType::bfloat16 ? 8e-3
+                           : actual.dtype() == DType::float16  ? 1e-3
+                                                               : 1e-6;
   const Tensor got = ir::cast(actual, DType::float64);
   const Tensor wanted = ir::cast(expected, DType::float64);
   for (std::int64_t i = 0; i < got.size(); ++i) {
@@ -183,12 +184,124 @@ TEST_P(Kernels, Convolutions) {
        "size=3,3 stride=2,2 low=1,1 high=1,1 groups=24");
   conv("depthwise 2x2", "1,9,9,27", "2,2,1,27", "1,8,8,27", "size=2,2 groups=27");
   conv("conv 7x7", "2,30,30,3", "7,7,3,24", "2,15,15,24", "size=7,7 stride=2,2 low=3,3 high=3,3");
-  conv("conv 5x11", "2,40,99,8", "5,5,8,2", "2,40,49,2", "size=5,5 stride=1,2 low=2,1 high=2,2");
+  conv("winograd", "1,9,10,75", "3,3,75,27", "1,10,8,27", "size=3,3 low=2,0 high=1,0");
+  conv("planes", "2,40,99,8", "5,5,8,2", "2,40,49,2", "size=5,5 stride=1,2 low=2,1 high=2,2");
+  conv("planes", "1,1,5000,2", "1,9,2,1", "1,1,1662,1", "size=1,9 stride=1,3 dilation=1,2 high=0,1");
+  conv("planes", "1,31,70,3", "3,7,3,5", "1,15,66,5", "size=3,7 stride=2,1 dilation=3,1 low=4,1 high=0,1");
+  conv("planes", "2,5,12,24,4", "2,3,3,4,3", "2,3,12,24,3", "size=2,3,3 stride=2,1,1 low=1,1,1 high=0,1,1");
   conv("depthwise strips", "1,6,8,8", "3,3,1,24", "1,4,6,24", "size=3,3 groups=8");
   conv("conv 1x1", "1,9,9,40", "1,1,40,300", "1,5,5,300", "size=1,1 stride=2,2");
   conv("depthwise", "2,17,9,43", "5,5,1,43", "2,17,9,43", "size=5,5 low=2,2 high=2,2 groups=43");
   conv("oneDNN", "1,23,12,32", "3,3,16,32", "1,12,12,32", "size=3,3 stride=2,1 low=1,1 high=2,1 groups=2");
   conv("oneDNN", "2,12,12,32", "3,3,8,64", "2,8,8,64", "size=3,3 dilation=2,2 groups=4");
+}
+
+TEST_P(Kernels, ConvolutionsKeepNanAndInfinityInTheirWindows) {
+  for (const auto& [kernel, features] : {std::pair{"winograd", 40}, {"planes", 2}}) {
+    const ir::Graph graph = ir::parse(text(R"(%x = input float32[2,41,38,24]
+                                              %w = constant float32[3,3,24,{0}] {{...}}
+                                              %bias = constant float32[1,1,1,{0}] {{...}}
+                                              %skip = input float32[2,41,38,{0}]
+                                              %zero = constant float32[1,1,1,1] {{0}}
+                                              %y = conv(%x, %w) float32[2,41,38,{0}] size=3,3 low=1,1 high=1,1
+                                              %biased = add(%y, %bias) float32[2,41,38,{0}]
+                                              %sum = add(%biased, %skip) float32[2,41,38,{0}]
+                                              %relu = max(%sum, %zero) float32[2,41,38,{0}]
+                                              %z = neg(%relu) float32[2,41,38,{0}]
+                                              return %z)",
+                                           features));
+    EXPECT_THAT(kernel_names(graph), ::testing::ElementsAre(::testing::StartsWith(kernel)));
+    const std::vector<Tensor> inputs = random_inputs(graph);
+    const std::span<float> pixels = inputs[0].values<float>();
+    for (std::size_t i = 0; i < pixels.size(); i += 1901)
+      pixels[i] = static_cast<float>(std::array{nan, infinity, -infinity}[i % 3]);
+    const std::vector<Tensor> expected = ir::evaluate(graph, inputs);
+    for (const int threads : {1, 3}) EXPECT_TRUE(are_close(run_on_cpu(graph, inputs, threads), expected));
+  }
+}
+
+TEST_P(Kernels, ProductsOfComputedMatrices) {
+  for (const DType dtype : {DType::float32, DType::float64, DType::int32, DType::int64}) {
+    for (const auto [m, n, k] : {std::array{1, 150, 70}, {8, 21, 9}, {29, 45, 270}}) {
+      check("product", text(R"(%a = input {0}[2,{1},{3}]
+                               %b = input {0}[2,{3},{2}]
+                               %rows = input {0}[1,{2},{3}]
+                               %columns = transpose(%rows) {0}[1,{3},{2}] order=0,2,1
+                               %p = dot(%a, %b) {0}[2,{1},{2}]
+                               %q = dot(%a, %columns) {0}[2,{1},{2}]
+                               return %p, %q)",
+                            dtype, m, n, k));
+    }
+    check("conv", text(R"(%x = input {0}[2,9,8,5]
+                          %w = input {0}[3,2,5,19]
+                          %y = conv(%x, %w) {0}[2,9,4,19] size=3,2 stride=1,2 low=1,0 high=1,0
+                          return %y)",
+                       dtype));
+  }
+}
+
+TEST_P(Kernels, LargeReductionsTakeTwoSteps) {
+  for (const auto& [kernel, x, y, axes] : {std::array{"rows 60x2500", "300,500", "1,1", "0,1"},
+                                           {"columns 2x500x150", "2,25000,3", "2,1,3", "1"},
+                                           {"columns 2x1100x64", "2,1100,16,4", "2,1,16,1", "1,3"}}) {
+    check(kernel,
+          text("%x = input int32[{}]\n%y = reduce(%x) int32[{}] combine=add axes={}\nreturn %y", x, y, axes));
+  }
+}
+
+TEST_P(Kernels, ScattersGatheredRows) {
+  for (const char* combine : {"add", "max", "select"}) {
+    for (const int inner : {1, 3, 100}) {
+      check("scatter", text(R"(%base = input float32[6,{0}]
+                               %table = input float32[1,7,{0}]
+                               %from = input int64[900]
+                               %to = input int32[900]
+                               %found = gather(%table, %from) float32[1,900,{0}]
+                               %rows = reshape(%found) float32[900,{0}]
+                               %y = scatter(%base, %to, %rows) float32[6,{0}] combine={1}
+                               return %y)",
+                            inner, combine));
+    }
+  }
+}
+
+/// A vector whose lanes are all in range takes another path than one with an edge value.
+TEST_P(Kernels, FunctionsMatchOverTheirOrdinaryRange) {
+  constexpr int count = 4001;
+  std::vector<double> values(count);
+  for (int i = 0; i < count; ++i) values[i] = std::sinh(0.0021 * (i - 2000));
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    const std::vector inputs{tensor_of(dtype, {count}, values)};
+    for (auto op = ir::ScalarOp::sqrt; op <= ir::ScalarOp::pow; op = ir::ScalarOp(static_cast<int>(op) + 1)) {
+      if (op == ir::ScalarOp::gelu) continue;
+      SCOPED_TRACE(text("{} of {}", to_string(op), dtype));
+      ir::Builder builder;
+      const ir::Value a = builder.input({dtype, {count}});
+      const ir::Graph graph =
+          builder.finish(std::array{arity(op) == 1 ? ir::map(op, a) : ir::map(op, a, 3 - a)});
+      const bool is_absolute = op == ir::ScalarOp::sin || op == ir::ScalarOp::cos;
+      expect_each_close(run_on_cpu(graph, inputs)[0], ir::evaluate(graph, inputs)[0],
+                        is_absolute ? 2e-7 : 1e-35);
+    }
+  }
+}
+
+TEST_P(Kernels, IntegerDivisionIsExact) {
+  std::mt19937_64 random;
+  for (const DType dtype : {DType::int32, DType::int64}) {
+    const std::vector inputs{Tensor(DType::int64, {63, 16}), Tensor(DType::int64, {63, 16})};
+    for (std::int64_t i = 0; i < inputs[0].size(); ++i) {
+      const auto divisor = static_cast<std::int64_t>(random() >> (63 - i / 16 * (i % 3) / 4)) + 1;
+      const auto near = static_cast<std::int64_t>(random()) >> (63 - i / 16);
+      inputs[0].values<std::int64_t>()[i] = near / divisor * divisor - i % 2;
+      inputs[1].values<std::int64_t>()[i] = divisor;
+    }
+    ir::Builder builder;
+    const ir::Value a = ir::cast(builder.input({DType::int64, {63, 16}}), dtype);
+    const ir::Value b = ir::cast(builder.input({DType::int64, {63, 16}}), dtype);
+    const ir::Graph graph = builder.finish(std::array{a / b, a % b});
+    EXPECT_TRUE(are_close(run_on_cpu(graph, inputs), ir::evaluate(graph, inputs)));
+  }
 }
 
 TEST_P(Kernels, ChainsOfLayers) {

@@ -107,7 +107,92 @@ constexpr std::array<void (*)(Tiles&, Index), product_rows> by_rows = {
     multiply_tiles<3, vectors, is_whole>, multiply_tiles<4, vectors, is_whole>,
     multiply_tiles<5, vectors, is_whole>, multiply_tiles<6, vectors, is_whole>};
 
+/// Tiles differ in height by one row at most, since a short one wastes time.
+struct Heights {
+  explicit Heights(Index rows)
+      : count(ceil_div(rows, product_rows)), height(rows / count), taller(rows % count) {}
+
+  void multiply(const std::array<void (*)(Tiles&, Index), product_rows>& functions, Tiles& tiles) const {
+    if (taller > 0) functions[height](tiles, taller);
+    functions[height - 1](tiles, count - taller);
+  }
+
+  Index count, height, taller;
+};
+
+constexpr Index chunk = std::min<Index>(64, 1024 / panel);
+/// An odd number of cache lines, so that the points of a row fall into different cache sets.
+constexpr Index filter_pitch = chunk * panel + 16;
+
+/// The polynomial with three coefficients at the n-th of 0, 1, -1, 2, -2 and infinity.
+template <int n>
+HWY_INLINE Vector evaluate(Vector low, Vector middle, Vector high) {
+  if constexpr (n == 0 || n == 5) return n == 0 ? low : high;
+  if constexpr (n <= 2)
+    return n == 1 ? hn::Add(hn::Add(low, high), middle) : hn::Sub(hn::Add(low, high), middle);
+  return hn::MulAdd(middle, splat(n == 3 ? 2 : -2), hn::MulAdd(high, splat(4), low));
+}
+
+/// One row of six points, for `depth` channels.
+template <int row>
+void transform_filter(const float* filter, Index tap_pitch, Index depth, float* points) {
+  for (Index i = 0; i < depth * panel; i += panel) {
+    Vector columns[2][3];
+#pragma GCC unroll 6
+    for (int j = 0; j < 6; ++j) {
+      const float* top = filter + j / 2 * tap_pitch + i + j % 2 * lanes;
+      columns[j % 2][j / 2] = evaluate<row>(load(top), load(top + 3 * tap_pitch), load(top + 6 * tap_pitch));
+    }
+#pragma GCC unroll 2
+    for (int v = 0; v < 2; ++v) {
+      const auto& [left, middle, right] = columns[v];
+      float* to = points + i + v * lanes;
+      store(evaluate<0>(left, middle, right), to);
+      store(evaluate<1>(left, middle, right), to + filter_pitch);
+      store(evaluate<2>(left, middle, right), to + 2 * filter_pitch);
+      store(evaluate<3>(left, middle, right), to + 3 * filter_pitch);
+      store(evaluate<4>(left, middle, right), to + 4 * filter_pitch);
+      store(evaluate<5>(left, middle, right), to + 5 * filter_pitch);
+    }
+  }
+}
+
 }  // namespace
+
+Index get_winograd_chunk() { return chunk; }
+
+void multiply_points(const WinogradProducts& products) {
+  constexpr std::array by_row{transform_filter<0>, transform_filter<1>, transform_filter<2>,
+                              transform_filter<3>, transform_filter<4>, transform_filter<5>};
+  alignas(64) float transformed[6 * filter_pitch];
+  const Heights heights(products.tiles);
+  const Index tap_pitch = products.channels * panel;
+  const Index prefetch_step = ceil_div(panel * sizeof(float), heights.count);
+  const float* inputs = products.inputs;
+  for (Index start = 0; start < products.channels; start += chunk) {
+    const Index depth = std::min(chunk, products.channels - start);
+    const float* filter = products.filter + start * panel;
+    const float* next =
+        start + depth < products.channels ? filter + chunk * panel : products.filter + 9 * tap_pitch;
+    for (Index point = 0; point < winograd_points; ++point, inputs += products.input_pitch) {
+      if (point % 6 == 0) by_row[point / 6](filter, tap_pitch, depth, transformed);
+      float* sums = products.sums + point * products.sum_pitch;
+      // Each point fetches a quarter of one tap.
+      const float* share = next + point / 4 * tap_pitch + point % 4 * depth * panel / 4;
+      Tiles tiles{.a = inputs,
+                  .b = transformed + point % 6 * filter_pitch,
+                  .c = sums,
+                  .a_pitch = chunk,
+                  .c_pitch = panel,
+                  .columns = panel,
+                  .depth = depth,
+                  .finish = {.residual = start == 0 ? nullptr : sums},
+                  .prefetch = reinterpret_cast<const char*>(share),
+                  .prefetch_step = prefetch_step};
+      heights.multiply(by_rows<2, true>, tiles);
+    }
+  }
+}
 
 void transpose_block(const float* from, Index from_pitch, float* to, Index to_pitch, Index rows,
                      Index columns) {
@@ -143,12 +228,10 @@ void multiply_matrices(const Product& product) {
   // A stretch of `a` stays in the L2 cache while the panels pass.
   constexpr Index resident_floats = 96 * 1024;
   const Index stretch = even_piece(product.depth, std::max<Index>(128, resident_floats / product.rows), 16);
-  // Tiles differ in height by one row at most, since a short one wastes time.
-  const Index count = ceil_div(product.rows, product_rows);
-  const Index height = product.rows / count;
-  const Index taller = product.rows % count;
+  const Heights heights(product.rows);
   constexpr Index cache_line = 64;
-  const Index prefetch_step = std::min(cache_line, ceil_div(unrolled_depth * panel * sizeof(float), count));
+  const Index prefetch_step =
+      std::min(cache_line, ceil_div(unrolled_depth * panel * sizeof(float), heights.count));
   for (Index start = 0; start < product.depth; start += stretch) {
     const Index depth = std::min(stretch, product.depth - start);
     const bool is_last = start + depth == product.depth;
@@ -173,8 +256,7 @@ void multiply_matrices(const Product& product) {
       const auto& functions = tiles.columns == panel  ? by_rows<2, true>
                               : tiles.columns > lanes ? by_rows<2, false>
                                                       : by_rows<1, false>;
-      if (taller > 0) functions[height](tiles, taller);
-      functions[height - 1](tiles, count - taller);
+      heights.multiply(functions, tiles);
     }
   }
 }
@@ -188,6 +270,8 @@ namespace tfkiln::cpu::simd {
 HWY_EXPORT(transpose_block);
 HWY_EXPORT(get_panel_width);
 HWY_EXPORT(multiply_matrices);
+HWY_EXPORT(get_winograd_chunk);
+HWY_EXPORT(multiply_points);
 
 void transpose(const void* from, Index from_pitch, const Target& to) {
   HWY_DYNAMIC_DISPATCH(transpose_block)(static_cast<const float*>(from), from_pitch,
@@ -196,6 +280,8 @@ void transpose(const void* from, Index from_pitch, const Target& to) {
 
 Index panel_width() { return HWY_DYNAMIC_DISPATCH(get_panel_width)(); }
 void multiply(const Product& product) { HWY_DYNAMIC_DISPATCH(multiply_matrices)(product); }
+Index winograd_chunk() { return HWY_DYNAMIC_DISPATCH(get_winograd_chunk)(); }
+void winograd_multiply(const WinogradProducts& products) { HWY_DYNAMIC_DISPATCH(multiply_points)(products); }
 
 }  // namespace tfkiln::cpu::simd
 #endif

@@ -14,10 +14,23 @@ namespace tfkiln::cpu::simd {
 /// These give null where there is no vectorised form.
 MapLoop float_map(ir::ScalarOp op);
 ReduceLoop float_reduce(ir::ScalarOp op);
+MapLoop other_map(ir::ScalarOp op, DType dtype);
+ReduceLoop other_reduce(ir::ScalarOp op, DType dtype);
 MapLoop cast(DType from, DType to);
 
-/// a * b + c, rounded after each step as the two ops are.
-MapLoop multiply_add();
+// Several ops on float32 in one pass, each rounded as it is alone.
+
+/// second(first(a, b), c), or null.
+MapLoop pair(ir::ScalarOp first, ir::ScalarOp second);
+/// (a - b) * c + b.
+MapLoop lerp();
+/// comparison(a, b) ? c : d, or null.
+MapLoop compare_and_select(ir::ScalarOp comparison);
+/// Sums a * b along each of the target's rows, into target.data[r].
+MapLoop sum_of_products();
+
+/// As ir::ArgReduce defines it.
+Index first_extreme(const float* row, Index count, bool is_max);
 
 /// Replaces a row by exp(x - max x), where x = row * scale + bias, and returns its sum. The bias's pitch is
 /// not used.
@@ -42,6 +55,9 @@ struct Finish {
   }
 };
 
+/// For results that are in memory already.
+void finish_row(float* results, Index count, const Finish& finish);
+
 /// Element (r, c) of `to` becomes from[c * from_pitch + r], for elements of four bytes.
 void transpose(const void* from, Index from_pitch, const Target& to);
 
@@ -62,6 +78,39 @@ struct Product {
 };
 
 void multiply(const Product& product);
+
+/// c = a b, where element (k, n) of `b` is b[k * b_pitch + n * b_step].
+struct UnpackedProduct {
+  const void* a;
+  Index a_pitch;
+  const void* b;
+  Index b_pitch, b_step;
+  void* c;
+  Index c_pitch;
+  Index rows, columns, depth;
+};
+
+using UnpackedLoop = void (*)(const UnpackedProduct& product);
+
+/// For float32, float64, int32 or int64.
+UnpackedLoop unpacked_product(DType dtype);
+
+/// A convolution with neighbouring pixels in the lanes. Feature f of the pixel at `p = row * pitch + column`
+/// goes to output[f * output_size + p], and sums weights[k * features + f] * input[offsets[k] + p].
+struct Planes {
+  /// How many floats may be read or written past the last pixel.
+  static constexpr Index overshoot = 96;
+
+  const float* input;
+  const Index* offsets;
+  const float* weights;
+  /// Or null.
+  const float* bias;
+  float* output;
+  Index output_size, rows, columns, pitch, features, depth;
+};
+
+void convolve_planes(const Planes& planes);
 
 /// Sliding windows over channels-last data: `taps[pixel * tap_count + tap]` points at that tap's channels.
 struct Windows {
@@ -94,17 +143,37 @@ using StripLoop = void (*)(const Strip& strip);
 /// For strips of 7 or 8 pixels. Null unless the window is 3, 5 or 7 columns wide and the stride is 1 or 2.
 StripLoop depthwise_strip(Index length, Index window_columns, Index stride);
 
-/// Winograd's F(side x side, 3x3), for a side of 2 or 4. A tile's (side + 2)^2 transformed points lie
-/// `point_pitch` apart, each a run of channels. `channels` is a multiple of 16 in both directions.
-void winograd_input(Index side, const float* const* taps, Index channels, float* points, Index point_pitch);
+// Winograd's F(4x4, 3x3). A tile's points lie `point_pitch` apart, each a run of channels.
 
-/// The part of a tile that lies inside an image [.., width, channels].
+inline constexpr Index winograd_side = 4, winograd_points = 36;
+/// The channels that are multiplied at once, whose transformed filter stays in the L1 cache.
+Index winograd_chunk();
+
+/// Transforms `count` channels from `first` of the 6x6 pixels at `taps`.
+void winograd_input(const float* const* taps, Index first, Index count, float* points, Index point_pitch);
+
+/// The products of some tiles with one panel of the filter, which is transformed on the way.
+struct WinogradProducts {
+  /// [chunks, points, tiles, winograd_chunk()].
+  const float* inputs;
+  Index input_pitch;
+  /// [3, 3, channels, panel_width()].
+  const float* filter;
+  /// [points, tiles, panel_width()].
+  float* sums;
+  Index sum_pitch, tiles, channels;
+};
+
+void winograd_multiply(const WinogradProducts& products);
+
+/// The first `count` channels of the part of a tile that lies inside an image [.., width, channels].
 struct OutputTile {
   float* out;
-  Index rows, columns, width, channels;
+  Index rows, columns, count, width, channels;
   Finish finish;
 };
 
-void winograd_output(Index side, const float* points, Index point_pitch, const OutputTile& tile);
+/// False if a sum is not finite. The transforms then spread NaN, so the tile must be computed in another way.
+[[nodiscard]] bool winograd_output(const float* points, Index point_pitch, const OutputTile& tile);
 
 }  // namespace tfkiln::cpu::simd

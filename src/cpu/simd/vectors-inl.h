@@ -13,27 +13,37 @@
 
 #include "cpu/simd/routines.h"
 
+#undef TFKILN_INLINE_LAMBDA
+#define TFKILN_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace tfkiln::cpu::simd::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
-using Floats = hn::ScalableTag<float>;
+template <class T>
+using Tag = hn::ScalableTag<T>;
+template <class T>
+using Vec = hn::Vec<Tag<T>>;
+template <class T>
+inline constexpr Index lanes_of = hn::MaxLanes(Tag<T>());
+
+using Floats = Tag<float>;
 using Vector = hn::Vec<Floats>;
 inline constexpr Floats floats;
 inline constexpr hn::RebindToSigned<Floats> ints;
-inline constexpr Index lanes = hn::MaxLanes(floats);
+inline constexpr Index lanes = lanes_of<float>;
 
 HWY_INLINE Vector splat(float value) { return hn::Set(floats, value); }
 
 /// At most `count` lanes; the rest are zero.
-template <class Tag>
-HWY_INLINE hn::Vec<Tag> load_as(Tag tag, const hn::TFromD<Tag>* from, Index count) {
-  return count >= lanes ? hn::LoadU(tag, from) : hn::LoadN(tag, from, count);
+template <class D>
+HWY_INLINE hn::Vec<D> load_as(D tag, const hn::TFromD<D>* from, Index count) {
+  return count >= Index{hn::MaxLanes(D())} ? hn::LoadU(tag, from) : hn::LoadN(tag, from, count);
 }
 
-template <class Tag>
-HWY_INLINE void store_as(Tag tag, hn::Vec<Tag> value, hn::TFromD<Tag>* to, Index count) {
-  if (count >= lanes) {
+template <class D>
+HWY_INLINE void store_as(D tag, hn::Vec<D> value, hn::TFromD<D>* to, Index count) {
+  if (count >= Index{hn::MaxLanes(D())}) {
     hn::StoreU(value, tag, to);
   } else {
     hn::StoreN(value, tag, to, count);
@@ -44,10 +54,12 @@ HWY_INLINE Vector load(const float* from, Index count = lanes) { return load_as(
 HWY_INLINE void store(Vector value, float* to, Index count = lanes) { store_as(floats, value, to, count); }
 
 // These two give `b` if either operand is NaN, as the instructions of x86 do.
-HWY_INLINE Vector greater(Vector a, Vector b) {
+template <class V>
+HWY_INLINE V greater(V a, V b) {
   return HWY_ARCH_X86 ? hn::Max(a, b) : hn::IfThenElse(hn::Gt(a, b), a, b);
 }
-HWY_INLINE Vector lesser(Vector a, Vector b) {
+template <class V>
+HWY_INLINE V lesser(V a, V b) {
   return HWY_ARCH_X86 ? hn::Min(a, b) : hn::IfThenElse(hn::Lt(a, b), a, b);
 }
 
@@ -55,8 +67,14 @@ HWY_INLINE Vector lesser(Vector a, Vector b) {
 HWY_INLINE Vector clamp(Vector x, float low, float high) {
   return lesser(splat(high), greater(splat(low), x));
 }
-HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::IsNaN(a), a, greater(a, b)); }
-HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::IsNaN(a), a, lesser(a, b)); }
+template <class V>
+HWY_INLINE V maximum(V a, V b) {
+  return hn::IfThenElse(hn::Eq(a, a), greater(a, b), a);
+}
+template <class V>
+HWY_INLINE V minimum(V a, V b) {
+  return hn::IfThenElse(hn::Eq(a, a), lesser(a, b), a);
+}
 
 /// Finishes and stores `count` results, which lie `offset` elements after the first and start at `column`.
 HWY_INLINE void finish_and_store(Vector value, const Finish& finish, float* out, Index offset, Index column,

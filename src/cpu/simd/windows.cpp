@@ -115,19 +115,6 @@ StripLoop strip_by_window(Index columns, Index stride) {
   return columns == 7 ? strip_by_stride<length, 7>(stride) : nullptr;
 }
 
-/// Evaluates at 0, 1, -1 and infinity.
-HWY_INLINE void input_transform(const Vector (&d)[4], Vector (&out)[4]) {
-  out[0] = hn::Sub(d[0], d[2]);
-  out[1] = hn::Add(d[1], d[2]);
-  out[2] = hn::Sub(d[2], d[1]);
-  out[3] = hn::Sub(d[3], d[1]);
-}
-
-HWY_INLINE void output_transform(const Vector (&m)[4], Vector (&out)[2]) {
-  out[0] = hn::Add(hn::Add(m[0], m[1]), m[2]);
-  out[1] = hn::Add(hn::Sub(m[1], m[2]), m[3]);
-}
-
 /// Evaluates at 0, 1, -1, 2, -2 and infinity.
 HWY_INLINE void input_transform(const Vector (&d)[6], Vector (&out)[6]) {
   const Vector four = splat(4);
@@ -143,61 +130,63 @@ HWY_INLINE void input_transform(const Vector (&d)[6], Vector (&out)[6]) {
   out[5] = hn::NegMulAdd(four, odd_two, hn::Sub(d[5], d[3]));
 }
 
+/// Also applies the factors that the filter's transform leaves out.
 HWY_INLINE void output_transform(const Vector (&m)[6], Vector (&out)[4]) {
-  const Vector even_one = hn::Add(m[1], m[2]);
-  const Vector odd_one = hn::Sub(m[1], m[2]);
+  const Vector even_one = hn::Mul(hn::Add(m[1], m[2]), splat(-1 / 6.F));
+  const Vector odd_one = hn::Mul(hn::Sub(m[1], m[2]), splat(-1 / 6.F));
   const Vector even_two = hn::Add(m[3], m[4]);
   const Vector odd_two = hn::Sub(m[3], m[4]);
-  out[0] = hn::Add(hn::Add(m[0], even_one), even_two);
-  out[1] = hn::MulAdd(splat(2), odd_two, odd_one);
-  out[2] = hn::MulAdd(splat(4), even_two, even_one);
-  out[3] = hn::Add(hn::MulAdd(splat(8), odd_two, odd_one), m[5]);
+  out[0] = hn::MulAdd(m[0], splat(1 / 4.F), hn::MulAdd(even_two, splat(1 / 24.F), even_one));
+  out[1] = hn::MulAdd(odd_two, splat(1 / 12.F), odd_one);
+  out[2] = hn::MulAdd(even_two, splat(1 / 6.F), even_one);
+  out[3] = hn::Add(hn::MulAdd(odd_two, splat(1 / 3.F), odd_one), m[5]);
 }
 
-template <int n>
-void transform_patch(const float* const* taps, Index channels, float* points, Index point_pitch) {
-  for (Index channel = 0; channel < channels; channel += lanes) {
-    Vector across[n][n];
-    Vector line[n];
-    for (int y = 0; y < n; ++y) {
+constexpr int patch = winograd_side + 2;
+
+HWY_INLINE void transform_patch(const float* const* taps, Index channel, Index count, float* points,
+                                Index point_pitch) {
+  Vector across[patch][patch];
+  Vector line[patch];
+  for (int y = 0; y < patch; ++y) {
 #pragma GCC unroll 6
-      for (int x = 0; x < n; ++x) line[x] = load(taps[y * n + x] + channel);
-      input_transform(line, across[y]);
-    }
-    for (int x = 0; x < n; ++x) {
-      Vector down[n];
+    for (int x = 0; x < patch; ++x) line[x] = load(taps[y * patch + x] + channel, count);
+    input_transform(line, across[y]);
+  }
+  for (int x = 0; x < patch; ++x) {
+    Vector down[patch];
 #pragma GCC unroll 6
-      for (int y = 0; y < n; ++y) line[y] = across[y][x];
-      input_transform(line, down);
+    for (int y = 0; y < patch; ++y) line[y] = across[y][x];
+    input_transform(line, down);
 #pragma GCC unroll 6
-      for (int y = 0; y < n; ++y) store(down[y], points + (y * n + x) * point_pitch + channel);
-    }
+    for (int y = 0; y < patch; ++y) store(down[y], points + (y * patch + x) * point_pitch);
   }
 }
 
-template <int n>
-void restore_tile(const float* points, Index point_pitch, const OutputTile& shared) {
-  const OutputTile tile = shared;
-  for (Index channel = 0; channel < tile.channels; channel += lanes) {
-    Vector down[n][n - 2];
-    Vector line[n];
-    for (int x = 0; x < n; ++x) {
+/// Returns the total of the sums, which is finite only if they all are.
+HWY_INLINE Vector restore_tile(const float* points, Index point_pitch, const OutputTile& tile, Index channel,
+                               Index count) {
+  Vector down[patch][winograd_side];
+  Vector line[patch];
+  for (int x = 0; x < patch; ++x) {
 #pragma GCC unroll 6
-      for (int y = 0; y < n; ++y) line[y] = load(points + (y * n + x) * point_pitch + channel);
-      output_transform(line, down[x]);
-    }
-    for (Index y = 0; y < tile.rows; ++y) {
-      Vector across[n - 2];
+    for (int y = 0; y < patch; ++y) line[y] = load(points + (y * patch + x) * point_pitch + channel);
+    output_transform(line, down[x]);
+  }
+  Vector total = splat(0);
+  for (Index y = 0; y < tile.rows; ++y) {
+    Vector across[winograd_side];
 #pragma GCC unroll 6
-      for (int x = 0; x < n; ++x) line[x] = down[x][y];
-      output_transform(line, across);
+    for (int x = 0; x < patch; ++x) line[x] = down[x][y];
+    output_transform(line, across);
+    total = hn::Add(total, hn::Add(hn::Add(across[0], across[1]), hn::Add(across[2], across[3])));
 #pragma GCC unroll 4
-      for (int x = 0; x < n - 2; ++x) {
-        const Index offset = (y * tile.width + x) * tile.channels + channel;
-        if (x < tile.columns) finish_and_store(across[x], tile.finish, tile.out, offset, channel);
-      }
+    for (int x = 0; x < winograd_side; ++x) {
+      const Index offset = (y * tile.width + x) * tile.channels + channel;
+      if (x < tile.columns) finish_and_store(across[x], tile.finish, tile.out, offset, channel, count);
     }
   }
+  return total;
 }
 
 }  // namespace
@@ -212,13 +201,23 @@ StripLoop find_strip(Index length, Index columns, Index stride) {
   return (length == 7 ? strip_by_window<7> : strip_by_window<8>)(columns, stride);
 }
 
-void run_winograd_input(Index side, const float* const* taps, Index channels, float* points,
+void run_winograd_input(const float* const* taps, Index first, Index count, float* points,
                         Index point_pitch) {
-  (side == 4 ? transform_patch<6> : transform_patch<4>)(taps, channels, points, point_pitch);
+  Index done = 0;
+  for (; done + lanes <= count; done += lanes)
+    transform_patch(taps, first + done, lanes, points + done, point_pitch);
+  if (done < count) transform_patch(taps, first + done, count - done, points + done, point_pitch);
 }
 
-void run_winograd_output(Index side, const float* points, Index point_pitch, const OutputTile& tile) {
-  (side == 4 ? restore_tile<6> : restore_tile<4>)(points, point_pitch, tile);
+bool run_winograd_output(const float* points, Index point_pitch, const OutputTile& shared) {
+  const OutputTile tile = shared;
+  Vector total = splat(0);
+  Index channel = 0;
+  for (; channel + lanes <= tile.count; channel += lanes)
+    total = hn::Add(total, restore_tile(points, point_pitch, tile, channel, lanes));
+  if (channel < tile.count)
+    total = hn::Add(total, restore_tile(points, point_pitch, tile, channel, tile.count - channel));
+  return hn::AllTrue(floats, hn::IsFinite(total));
 }
 
 }  // namespace tfkiln::cpu::simd::HWY_NAMESPACE
@@ -244,12 +243,12 @@ StripLoop depthwise_strip(Index length, Index window_columns, Index stride) {
   return HWY_DYNAMIC_DISPATCH(find_strip)(length, window_columns, stride);
 }
 
-void winograd_input(Index side, const float* const* taps, Index channels, float* points, Index point_pitch) {
-  HWY_DYNAMIC_DISPATCH(run_winograd_input)(side, taps, channels, points, point_pitch);
+void winograd_input(const float* const* taps, Index first, Index count, float* points, Index point_pitch) {
+  HWY_DYNAMIC_DISPATCH(run_winograd_input)(taps, first, count, points, point_pitch);
 }
 
-void winograd_output(Index side, const float* points, Index point_pitch, const OutputTile& tile) {
-  HWY_DYNAMIC_DISPATCH(run_winograd_output)(side, points, point_pitch, tile);
+bool winograd_output(const float* points, Index point_pitch, const OutputTile& tile) {
+  return HWY_DYNAMIC_DISPATCH(run_winograd_output)(points, point_pitch, tile);
 }
 
 }  // namespace tfkiln::cpu::simd
