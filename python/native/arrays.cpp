@@ -3,6 +3,8 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string_view.h>
 
+#include <utility>
+
 #include "base/dtype.h"
 
 namespace tfkiln::python {
@@ -35,16 +37,58 @@ bool is_bfloat16(nb::handle value) {
   return nb::hasattr(value, "dtype") && nb::str(value.attr("dtype")).equal(nb::str("bfloat16"));
 }
 
-Tensor read_strings(nb::handle array) {
-  Shape shape;
-  for (const nb::handle extent : array.attr("shape")) shape.push_back(nb::cast<std::int64_t>(extent));
-  Tensor tensor(DType::string, std::move(shape));
-  auto element = tensor.values<std::string>().begin();
-  for (const nb::handle item : array.attr("flat")) {
-    const auto bytes = nb::cast<nb::bytes>(item);
-    (element++)->assign(bytes.c_str(), bytes.size());
+/// The elements of a dense array for as long as it lives, if `array` has such a buffer.
+class Elements {
+ public:
+  Elements(nb::handle array, int flags)
+      : is_held_(PyObject_GetBuffer(array.ptr(), &buffer_, flags | PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) == 0) {
+    if (!is_held_) PyErr_Clear();
+  }
+  ~Elements() {
+    if (is_held_) PyBuffer_Release(&buffer_);
+  }
+  Elements(const Elements&) = delete;
+  Elements& operator=(const Elements&) = delete;
+
+  /// Python's `struct` module spells objects "O", and fields of 12 bytes "12s".
+  std::string_view format() const { return is_held_ && buffer_.format != nullptr ? buffer_.format : ""; }
+  const Py_buffer* operator->() const { return &buffer_; }
+
+ private:
+  Py_buffer buffer_{};
+  bool is_held_;
+};
+
+/// From a dense array of bytes objects, or of fields that end in zero bytes.
+std::optional<Tensor> read_strings(nb::handle array) {
+  const Elements elements(array, PyBUF_SIMPLE);
+  const bool has_objects = elements.format() == "O";
+  if (!has_objects && !elements.format().ends_with('s')) return std::nullopt;
+  Tensor tensor(DType::string, {elements->shape, elements->shape + elements->ndim});
+  const char* place = static_cast<const char*>(elements->buf);
+  for (std::string& item : tensor.values<std::string>()) {
+    if (has_objects) {
+      PyObject* object = *reinterpret_cast<PyObject* const*>(place);
+      if (object == nullptr || !PyBytes_Check(object)) return std::nullopt;
+      item.append(PyBytes_AsString(object), PyBytes_Size(object));
+    } else {
+      const std::string_view field(place, elements->itemsize);
+      item.append(field.substr(0, field.find_last_not_of('\0') + 1));
+    }
+    place += elements->itemsize;
   }
   return tensor;
+}
+
+/// An array of objects, since NumPy's own string types drop trailing zero bytes.
+nb::object write_strings(const Tensor& tensor) {
+  nb::object array = nb::module_::import_("numpy").attr("empty")(to_tuple(tensor.shape()), "O");
+  const Elements elements(array, PyBUF_WRITABLE);
+  if (elements.format() != "O") fail("NumPy gave no access to an array of objects");
+  auto** place = static_cast<PyObject**>(elements->buf);
+  for (const std::string& item : tensor.values<std::string>())
+    nb::steal(std::exchange(*place++, nb::bytes(item.data(), item.size()).release().ptr()));
+  return array;
 }
 
 }  // namespace
@@ -55,9 +99,10 @@ Borrower::~Borrower() {
 
 Array Borrower::input(std::string_view key, nb::handle value) {
   if (std::optional<Array> array = view(key, value, false)) return std::move(*array);
+  if (std::optional<Tensor> strings = read_strings(value)) return {std::move(*strings)};
   const nb::object dense = helper("normalize")(key, value);
   const nb::object dtype = dense.attr("dtype");
-  if (nb::cast<bool>(dtype.attr("hasobject"))) return {read_strings(dense)};
+  if (std::optional<Tensor> strings = read_strings(dense)) return {std::move(*strings)};
   if (std::optional<Array> array = view(key, dense, false)) return std::move(*array);
   fail<InputError>("the input \"{}\" has the dtype {}, which TensorFlow lacks", key, nb::str(dtype).c_str());
 }
@@ -117,12 +162,7 @@ Array Borrower::accept(std::string_view key, Imported imported, bool writable) {
 }
 
 nb::object to_numpy(const Tensor& tensor) {
-  if (tensor.dtype() == DType::string) {
-    nb::list items;
-    for (const std::string& item : tensor.values<std::string>())
-      items.append(nb::bytes(item.data(), item.size()));
-    return helper("strings")(items, to_tuple(tensor.shape()));
-  }
+  if (tensor.dtype() == DType::string) return write_strings(tensor);
   if (tensor.dtype() == DType::bfloat16) {
     return helper("as_bfloat16")(to_numpy({DType::uint16, tensor.shape(), tensor.storage()}));
   }

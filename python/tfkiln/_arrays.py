@@ -14,17 +14,12 @@ def normalize(key: str, value: Any) -> NDArray[Any]:
     try:
         array = _as_array(value)
         if array.dtype.kind in "OSUT":
-            return strings([_as_bytes(item) for item in array.flat], array.shape)
+            return np.array([_as_bytes(item) for item in array.flat], dtype=object).reshape(array.shape)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f'the input "{key}" is not an array of numbers or of strings: {error}') from error
     if array.dtype.hasobject:
         raise InputError(f'the input "{key}" is a structured array; give each field as an input of its own')
     return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
-
-
-def strings(items: list[bytes], shape: tuple[int, ...]) -> NDArray[np.object_]:
-    """An array of objects, since NumPy's own string types drop trailing zero bytes."""
-    return np.array(items, dtype=object).reshape(shape)
 
 
 def as_bfloat16(bits: NDArray[np.uint16]) -> NDArray[Any]:

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/dtype.h"
+#include "lower/new_strings.h"
 
 namespace tfkiln::lower {
 namespace {
@@ -61,7 +62,7 @@ Term join_on_host(const Context& c, std::vector<Term> parts, Shape shape) {
     const Tensor all(tensors[0].dtype(), shape);
     for (std::int64_t at = 0; const Tensor& part : tensors) {
       if (all.dtype() == DType::string) {
-        std::ranges::copy(part.values<std::string>(), all.values<std::string>().begin() + at);
+        copy_to_new_strings(part.values<std::string>(), all.values<std::string>().data() + at);
       } else if (part.size() > 0) {
         std::memcpy(static_cast<char*>(all.data()) + at * size_of(all.dtype()), part.data(),
                     part.byte_size());

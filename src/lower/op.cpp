@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "ir/evaluate.h"
+#include "lower/new_strings.h"
 #include "lower/ops/complex.h"
 #include "tf/graph.h"
 
@@ -71,19 +72,30 @@ std::vector<Term> run_on_complex_parts(const Context& context) {
   return outputs;
 }
 
-/// Position 0 stands for the empty string, so that what fills with zeros fills with those.
+/// Position 0 stands for the empty string, so that what fills with zeros fills with those. The tables follow.
+Tensor strings_at(std::span<const Tensor> tables, const Tensor& chosen) {
+  const std::span<const std::int64_t> positions = chosen.values<std::int64_t>();
+  std::vector<std::int64_t> starts{1};
+  for (const Tensor& table : tables) starts.push_back(starts.back() + table.size());
+  Tensor result;
+  for (std::size_t done = 0, count = 0; done < positions.size(); done += count) {
+    const std::int64_t first = positions[done];
+    const auto table = std::ranges::upper_bound(starts, first) - starts.begin() - 1;
+    count = 1;
+    if (table < 0) continue;
+    const auto most = std::min<std::size_t>(positions.size() - done, starts.at(table + 1) - first);
+    while (count < most && positions[done + count] == positions[done + count - 1] + 1) ++count;
+    std::string* run = &tables[table].values<std::string>()[first - starts[table]];
+    if (count == positions.size()) return {DType::string, chosen.shape(), {tables[table].storage(), run}};
+    if (result.size() == 0) result = Tensor(DType::string, chosen.shape());
+    copy_to_new_strings({run, count}, &result.values<std::string>()[done]);
+  }
+  return result.size() > 0 ? result : Tensor(DType::string, chosen.shape());
+}
+
 std::vector<Tensor> look_up_strings(std::span<const Tensor> tables, std::span<const Tensor> positions) {
-  const std::string empty;
-  std::vector<const std::string*> strings{&empty};
-  for (const Tensor& table : tables) {
-    for (const std::string& item : table.values<std::string>()) strings.push_back(&item);
-  }
   std::vector<Tensor> results;
-  for (const Tensor& chosen : positions) {
-    std::ranges::transform(chosen.values<std::int64_t>(),
-                           results.emplace_back(DType::string, chosen.shape()).values<std::string>().begin(),
-                           [&](std::int64_t position) { return *strings.at(position); });
-  }
+  for (const Tensor& chosen : positions) results.push_back(strings_at(tables, chosen));
   return results;
 }
 

@@ -35,6 +35,8 @@ Shape shape_after_prefix(const Context& c, int position, int prefix_position) {
 
 Integers integers_of(const Tensor& tensor) {
   require(is_integer(tensor.dtype()), "expected integers, got {}", tensor.dtype());
+  if (tensor.dtype() == DType::int32)
+    return {tensor.values<std::int32_t>().begin(), tensor.values<std::int32_t>().end()};
   const Tensor wide = ir::cast(tensor, DType::int64);
   return {wide.values<std::int64_t>().begin(), wide.values<std::int64_t>().end()};
 }
@@ -102,6 +104,12 @@ std::string excerpt(std::string_view bytes) {
 
 Tensor integer_tensor(const Integers& values, Shape shape, DType dtype) {
   require(is_integer(dtype), "expected an integer dtype, got {}", dtype);
+  if (dtype == DType::int32) {
+    const Tensor narrow(dtype, {std::ssize(values)});
+    std::ranges::transform(values, narrow.values<std::int32_t>().begin(),
+                           [](std::int64_t value) { return static_cast<std::int32_t>(value); });
+    return narrow.reshaped(std::move(shape));
+  }
   return ir::cast(Tensor::copy_of(DType::int64, {std::ssize(values)}, values.data()), dtype)
       .reshaped(std::move(shape));
 }

@@ -1,7 +1,10 @@
 // Ops that pick elements, so that the size of their result depends on data.
 
+#include <absl/container/flat_hash_map.h>
+
+#include <bit>
 #include <cmath>
-#include <unordered_map>
+#include <cstring>
 #include <unordered_set>
 
 #include "lower/host/common.h"
@@ -10,17 +13,42 @@
 namespace tfkiln::lower {
 namespace {
 
+/// Multiplying by it sums the bytes into the highest.
+constexpr std::uint64_t ones = 0x0101010101010101;
+
+/// Up to eight bools, as the lowest bit of each byte.
+std::uint64_t flag_word(const std::uint8_t* flags, std::int64_t first, std::int64_t size) {
+  std::uint64_t word = 0;
+  if (size - first >= 8) {
+    std::memcpy(&word, flags + first, 8);
+  } else {
+    std::memcpy(&word, flags + first, size - first);
+  }
+  return word & ones;
+}
+
 Results true_coordinates(Arguments arguments) {
   const Shape& shape = arguments[0].shape();
-  const std::span<const bool> mask = arguments[0].values<bool>();
-  Tensor result(DType::int64, {std::ranges::count(mask, true), std::ssize(shape)});
+  const auto* flags = static_cast<const std::uint8_t*>(arguments[0].data());
+  const std::int64_t size = arguments[0].size();
+  std::int64_t count = 0;
+  for (std::int64_t first = 0; first < size; first += 8)
+    count += static_cast<std::int64_t>(flag_word(flags, first, size) * ones >> 56);
+  Tensor result(DType::int64, {count, std::ssize(shape)});
+  if (shape.empty()) return {result};
   std::int64_t* coordinates = result.values<std::int64_t>().data();
-  for (std::int64_t position = 0; position < std::ssize(mask); ++position) {
-    if (!mask[position]) continue;
-    for (std::int64_t axis = std::ssize(shape) - 1, rest = position; axis >= 0; rest /= shape[axis--]) {
-      coordinates[axis] = rest % shape[axis];
+  // The coordinates of the position `reached`.
+  Shape at(shape.size());
+  for (std::int64_t first = 0, reached = 0; first < size; first += 8) {
+    for (std::uint64_t word = flag_word(flags, first, size); word != 0; word &= word - 1) {
+      const std::int64_t position = first + std::countr_zero(word) / 8;
+      at.back() += position - std::exchange(reached, position);
+      for (std::size_t axis = at.size() - 1; at[axis] >= shape[axis]; --axis) {
+        at[axis - 1] += at[axis] / shape[axis];
+        at[axis] %= shape[axis];
+      }
+      for (const std::int64_t coordinate : at) *coordinates++ = coordinate;
     }
-    coordinates += shape.size();
   }
   return {result};
 }
@@ -49,24 +77,39 @@ Tensor take_middle(const Tensor& x, int axis, const Integers& chosen, bool axis_
   return take_rows(x.reshaped({outer * shape[axis], element_count(shape.subspan(axis + 1))}), rows);
 }
 
+struct Distinct {
+  /// For each distinct key where it is first met, and how often; for each key, which of those it is.
+  Integers firsts, counts, indices;
+};
+
+template <class Key, class Keys>
+Distinct find_distinct(const Keys& keys) {
+  absl::flat_hash_map<Key, std::int64_t> seen;
+  Distinct found;
+  found.indices.reserve(keys.size());
+  for (const auto& key : keys) {
+    const auto [entry, is_new] = seen.try_emplace(Key(key), std::ssize(found.firsts));
+    if (is_new) {
+      found.firsts.push_back(std::ssize(found.indices));
+      found.counts.push_back(0);
+    }
+    found.indices.push_back(entry->second);
+    ++found.counts[entry->second];
+  }
+  return found;
+}
+
 Results distinct_slices(const Tensor& x, int axis, DType index_type) {
   Shape shape = x.shape();
-  std::vector<std::string> keys =
-      row_keys(take_middle(x, axis, axis_range(0, shape[axis]), true), shape[axis]);
-  std::unordered_map<std::string, std::int64_t> seen;
-  Integers firsts, indices, counts;
-  for (std::string& key : keys) {
-    const auto [entry, is_new] = seen.try_emplace(std::move(key), std::ssize(firsts));
-    if (is_new) {
-      firsts.push_back(std::ssize(indices));
-      counts.push_back(0);
-    }
-    indices.push_back(entry->second);
-    ++counts[entry->second];
-  }
-  shape[axis] = std::ssize(firsts);
-  return {take_middle(x, axis, firsts, false).reshaped(shape), integer_vector(indices, index_type),
-          integer_vector(counts, index_type)};
+  const bool is_vector = shape.size() == 1;
+  const Distinct found = is_vector && is_integer(x.dtype()) ? find_distinct<std::int64_t>(integers_of(x))
+                         : is_vector && x.dtype() == DType::string
+                             ? find_distinct<std::string_view>(strings_of(x))
+                             : find_distinct<std::string_view>(row_keys(
+                                   take_middle(x, axis, axis_range(0, shape[axis]), true), shape[axis]));
+  shape[axis] = std::ssize(found.firsts);
+  return {take_middle(x, axis, found.firsts, false).reshaped(shape),
+          integer_vector(found.indices, index_type), integer_vector(found.counts, index_type)};
 }
 
 template <bool WithCounts>

@@ -34,17 +34,28 @@ void dividing(Context& c) {
 }
 
 /// Calls `combine` on the host, on each pair of strings that broadcasting makes.
-template <class Result>
-void combine_strings(Context& c, DType dtype, Result (*combine)(const std::string&, const std::string&)) {
+template <class Combine>
+void combine_strings(Context& c, DType dtype, Combine combine) {
   if (c.term(1).dtype != DType::string) c.reject(1, "must hold strings");
   const Shape shape = ir::broadcast_shapes(c.term(0).shape, c.term(1).shape);
-  const Tensor left = broadcast(positions(c.builder(), c.term(0).shape), shape).tensor();
-  const Tensor right = broadcast(positions(c.builder(), c.term(1).shape), shape).tensor();
-  c.give_host([=](std::span<const Tensor> strings) {
+  // Nothing for an operand that has the whole shape, or one element.
+  const auto places = [&](int position) {
+    const std::int64_t size = element_count(c.term(position).shape);
+    return size == 1 || size == element_count(shape)
+               ? Tensor()
+               : broadcast(positions(c.builder(), c.term(position).shape), shape).tensor();
+  };
+  c.give_host([=, left = places(0), right = places(1)](std::span<const Tensor> strings) {
+    const auto at = [](const Tensor& operand, const Tensor& where, std::int64_t i) -> const std::string& {
+      return operand.values<std::string>()[where.size() > 0      ? where.values<std::int64_t>()[i]
+                                           : operand.size() == 1 ? 0
+                                                                 : i];
+    };
     const Tensor result(dtype, shape);
-    for (std::int64_t i = 0; i < result.size(); ++i) {
-      result.values<Result>()[i] = combine(strings[0].values<std::string>()[left.values<std::int64_t>()[i]],
-                                           strings[1].values<std::string>()[right.values<std::int64_t>()[i]]);
+    for (std::int64_t i = 0;
+         auto& element : result.values<std::invoke_result_t<Combine, std::string, std::string>>()) {
+      element = combine(at(strings[0], left, i), at(strings[1], right, i));
+      ++i;
     }
     return std::vector{result};
   });
@@ -52,8 +63,7 @@ void combine_strings(Context& c, DType dtype, Result (*combine)(const std::strin
 
 void add(Context& c) {
   if (c.term(0).dtype != DType::string) return binary<std::plus{}>(c);
-  combine_strings<std::string>(c, DType::string,
-                               [](const std::string& a, const std::string& b) { return a + b; });
+  combine_strings(c, DType::string, [](const std::string& a, const std::string& b) { return a + b; });
 }
 
 bool broadcast_together(const Shape& a, const Shape& b) {
@@ -67,8 +77,8 @@ void compare(Context& c) {
   if (!c.flag("incompatible_shape_error") && !broadcast_together(c.term(0).shape, c.term(1).shape)) {
     c.give(c.builder().scalar(DType::boolean, !Equal));
   } else if (c.term(0).dtype == DType::string) {
-    combine_strings<bool>(c, DType::boolean,
-                          [](const std::string& a, const std::string& b) { return (a == b) == Equal; });
+    combine_strings(c, DType::boolean,
+                    [](const std::string& a, const std::string& b) { return (a == b) == Equal; });
   } else if (is_complex(c.term(0).dtype)) {
     c.give(equal(equal(parts_of(c.term(0)), parts_of(c.term(1))), Equal));
   } else {
@@ -86,7 +96,7 @@ Value conjugate(Value x) { return x; }
 
 Value floor_div(Value a, Value b) {
   if (is_float(a.dtype())) return floor(a / b);
-  const Value rest = a % b;
+  const Value rest = a - a / b * b;
   return a / b - cast(not_equal(rest, 0) & not_equal(rest < 0, b < 0), a.dtype());
 }
 

@@ -3,7 +3,6 @@
 #include "lower/ops/index.h"
 
 #include <algorithm>
-#include <bit>
 
 namespace tfkiln::lower {
 namespace {
@@ -95,20 +94,25 @@ void dynamic_stitch(Context& c) {
 void one_hot(Context& c) {
   const int rank = c[0].rank() + 1;
   const int axis = resolve_axis(c.integer("axis"), rank);
-  const Value classes = along(c.builder().iota(DType::int64, c.known_integer(1)), axis, rank);
-  c.give(select(equal(insert_axis(cast(c[0], DType::int64), axis), classes), scalar_operand(c, 2),
+  // float32 holds every class exactly, and a device compares and selects it in one step.
+  const std::int64_t depth = c.known_integer(1);
+  const DType dtype = depth <= 1 << 24 ? DType::float32 : DType::int64;
+  const Value classes = along(c.builder().fold(c.builder().iota(dtype, depth)), axis, rank);
+  c.give(select(equal(insert_axis(cast(c[0], dtype), axis), classes), scalar_operand(c, 2),
                 scalar_operand(c, 3)));
 }
 
 /// For each row, how many of the `sorted` numbers come before each of the `values`: a binary search.
 Value search_sorted(Value sorted, Value values, bool counts_equals) {
   const std::int64_t length = sorted.extent(1);
-  Value count = sorted.builder().full(DType::int64, values.shape(), 0);
-  for (auto step = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(length))); step > 0;
-       step /= 2) {
-    const Value probe = gather_batched(sorted, 1, count + (step - 1), 1);
-    const Value passes = counts_equals ? ~(values < probe) : probe < values;
-    count = select((count + step <= length) & passes, count + step, count);
+  Value count = sorted.builder().full(length < 1 << 30 ? DType::int32 : DType::int64, values.shape(), 0);
+  // The answer lies from `count` to `count + open`, so no probe leaves the row.
+  for (std::int64_t open = length; open > 0; open /= 2) {
+    const Value index = count + (open - 1) / 2;
+    const Value probe =
+        sorted.extent(0) == 1 ? gather(flattened(sorted), 0, index) : gather_batched(sorted, 1, index, 1);
+    const Value further = count + (open + 1) / 2;
+    count = counts_equals ? select(values < probe, count, further) : select(probe < values, further, count);
   }
   return count;
 }

@@ -31,9 +31,12 @@ Value on_host(const Context& c, Value batch, void (*change)(Matrix)) {
   return c.stage().host(each, {cast(batch, DType::float64)}, Effect::pure).front().value;
 }
 
-void subtract_row(Matrix m, std::int64_t target, std::int64_t source, double factor) {
-  for (std::int64_t column = 0; column < m.columns; ++column)
-    m.at(target, column) -= factor * m.at(source, column);
+/// In the columns from `first`.
+void subtract_row(Matrix m, std::int64_t target, std::int64_t source, double factor, std::int64_t first) {
+  double* to = m.row(target).data();
+  const double* from = m.row(source).data();
+#pragma omp simd
+  for (std::int64_t column = first; column < m.columns; ++column) to[column] -= factor * from[column];
 }
 
 /// Gaussian elimination to an upper triangle. One of two rows that swap is negated, which keeps the
@@ -50,18 +53,16 @@ void triangulate(Matrix m) {
       for (double& element : m.row(step)) element = -element;
     }
     for (std::int64_t row = step + 1; row < m.rows; ++row)
-      subtract_row(m, row, step, m.at(row, step) / m.at(step, step));
+      subtract_row(m, row, step, m.at(row, step) / m.at(step, step), step);
   }
 }
 
 /// Turns [U | B], where only the upper triangle of U is read, into [U | the X with U X = B].
 void back_substitute(Matrix m) {
   for (std::int64_t row = m.rows - 1; row >= 0; --row) {
-    for (std::int64_t column = m.rows; column < m.columns; ++column) {
-      for (std::int64_t later = row + 1; later < m.rows; ++later)
-        m.at(row, column) -= m.at(row, later) * m.at(later, column);
-      m.at(row, column) /= m.at(row, row);
-    }
+    for (std::int64_t later = row + 1; later < m.rows; ++later)
+      subtract_row(m, row, later, m.at(row, later), m.rows);
+    for (double& element : m.row(row).subspan(m.rows)) element /= m.at(row, row);
   }
 }
 

@@ -54,14 +54,16 @@ void local_response_norm(Context& c) {
   const std::int64_t channels = x.extent(3);
   require(c.integer("depth_radius") >= 0, "the radius is negative");
   const std::int64_t radius = std::min(c.integer("depth_radius"), channels);
-  const Value padded = pad_or_crop(x, 3, radius, radius);
-  Value energy = c.builder().scalar(x.dtype(), 0);
-  for (std::int64_t offset = 0; offset <= 2 * radius; ++offset) {
-    const Value neighbour = slice_axis(padded, 3, offset, channels);
-    energy = energy + neighbour * neighbour;
-  }
-  c.give(cast(x * map(ScalarOp::pow, c.number("bias") + c.number("alpha") * energy, -c.number("beta")),
-              c[0].dtype()));
+  const Value squares = pad_or_crop(x * x, 3, radius, radius);
+  Value energy = slice_axis(squares, 3, 0, channels);
+  for (std::int64_t offset = 1; offset <= 2 * radius; ++offset)
+    energy = energy + slice_axis(squares, 3, offset, channels);
+  const Value base = c.number("alpha") * energy + c.number("bias");
+  const float beta = c.number("beta");
+  const Value factor = beta == 0.5F    ? rsqrt(base)
+                       : beta == 0.75F ? rsqrt(base) * sqrt(rsqrt(base))
+                                       : map(ScalarOp::pow, base, -beta);
+  c.give(cast(x * factor, c[0].dtype()));
 }
 
 /// Gives the normalised input, the running mean and variance, those of this batch, and scratch.

@@ -29,11 +29,38 @@ struct Grid {
 
 using Resize = Value (*)(Value x, int axis, const Grid& grid);
 
+/// Whole rows blend faster than the pixels within them, so the height changes while the image has few rows.
+std::array<int, 2> axis_order(Value x, const Shape& size) {
+  return size[0] < x.extent(1) ? std::array{1, 2} : std::array{2, 1};
+}
+
+/// Pixels of fewer channels than a vector has lanes are addressed and weighted channel by channel.
+bool is_narrow(Value x, int axis) { return axis == 2 && x.extent(3) < 8; }
+
+Value take(Value x, int axis, const Axes& sources) {
+  if (!is_narrow(x, axis)) return gather(x, axis, x.builder().integers(sources, DType::int32));
+  const std::int64_t channels = x.extent(3);
+  Axes elements;
+  for (const std::int64_t source : sources) {
+    for (std::int64_t channel = 0; channel < channels; ++channel)
+      elements.push_back(source * channels + channel);
+  }
+  const Value taken = gather(as_matrix(x, 2), 1, x.builder().integers(elements, DType::int32));
+  return reshape(taken, {x.extent(0), x.extent(1), std::ssize(sources), channels});
+}
+
+/// One number for each position of the result along the axis.
+Value factors(Value x, int axis, const std::vector<double>& numbers) {
+  const Value line = along(x.builder().reals(numbers, x.dtype()), axis, x.rank());
+  if (!is_narrow(x, axis)) return line;
+  return x.builder().constant(broadcast(line, {1, 1, line.size(), x.extent(3)}).tensor());
+}
+
 Value resized(const Context& c, Value x, Resize resize, bool aligns_corners) {
   const Shape size = image_size(c, 1);
   const bool centres_pixels = c.flag("half_pixel_centers");
   require(!aligns_corners || !centres_pixels, "align_corners and half_pixel_centers exclude each other");
-  for (const int axis : {2, 1}) {
+  for (const int axis : axis_order(x, size)) {
     const Grid grid{x.extent(axis), size[axis - 1], aligns_corners, centres_pixels};
     if (grid.from != grid.to) x = resize(x, axis, grid);
   }
@@ -54,7 +81,7 @@ Value nearest(Value x, int axis, const Grid& grid) {
     sources.push_back(grid.clamped(grid.aligns_corners ? std::round(position) : std::floor(position)));
     only_repeats = only_repeats && sources.back() == i / copies;
   }
-  if (!only_repeats) return gather(x, axis, x.builder().integers(sources, DType::int32));
+  if (!only_repeats || is_narrow(x, axis)) return take(x, axis, sources);
   const Value repeated =
       broadcast(insert_axis(x, axis + 1), joined({extents(x, 0, axis + 1), {copies}, extents(x, axis + 1)}));
   return reshape(repeated, joined({extents(x, 0, axis), {grid.to}, extents(x, axis + 1)}));
@@ -70,10 +97,7 @@ Value linear(Value x, int axis, const Grid& grid) {
     highs.push_back(grid.clamped(std::ceil(position)));
     fractions.push_back(position - std::floor(position));
   }
-  ir::Builder& builder = x.builder();
-  return lerp(gather(x, axis, builder.integers(lows, DType::int32)),
-              gather(x, axis, builder.integers(highs, DType::int32)),
-              along(builder.reals(fractions, x.dtype()), axis, x.rank()));
+  return lerp(take(x, axis, lows), take(x, axis, highs), factors(x, axis, fractions));
 }
 
 struct Tap {
@@ -88,26 +112,37 @@ void normalise(Taps& taps) {
   for (Tap& tap : taps) tap.weight = total == 0 ? 0 : tap.weight / total;
 }
 
-/// Each position of the result is the weighted sum of its taps.
-Value resample(Value x, int axis, std::vector<Taps> positions) {
-  constexpr std::int64_t most_unrolled = 8;
-  const auto width = std::max<std::int64_t>(std::ssize(std::ranges::max(positions, {}, &Taps::size)), 1);
-  Axes sources;
-  std::vector<double> weights;
-  for (Taps& taps : positions) {
-    taps.resize(width);
-    for (const Tap& tap : taps) {
-      sources.push_back(tap.source);
-      weights.push_back(tap.weight);
+/// The sources and the weights of `count` taps from `first`, position by position.
+std::pair<Axes, std::vector<double>> some_taps(const std::vector<Taps>& positions, std::size_t first,
+                                               std::size_t count) {
+  std::pair<Axes, std::vector<double>> columns;
+  for (const Taps& taps : positions) {
+    for (std::size_t i = first; i < first + count; ++i) {
+      const Tap tap = i < taps.size() ? taps[i] : Tap{};
+      columns.first.push_back(tap.source);
+      columns.second.push_back(tap.weight);
     }
   }
-  const Value index = reshape(x.builder().integers(sources, DType::int32), {std::ssize(positions), width});
-  const Value factor =
-      reshape(x.builder().reals(weights, x.dtype()), joined({index.shape(), Shape(x.rank() - axis - 1, 1)}));
-  if (width > most_unrolled) return drop_axes(sum(gather(x, axis, index) * factor, {axis + 1}), {axis + 1});
-  Value total = x.builder().scalar(x.dtype(), 0);
-  for (std::int64_t tap = 0; tap < width; ++tap)
-    total = total + gather(x, axis, element_at(index, 1, tap)) * element_at(factor, 1, tap);
+  return columns;
+}
+
+/// Each position of the result is the weighted sum of its taps.
+Value resample(Value x, int axis, const std::vector<Taps>& positions) {
+  constexpr std::int64_t most_unrolled = 16;
+  const auto width = std::max<std::int64_t>(std::ssize(std::ranges::max(positions, {}, &Taps::size)), 1);
+  if (width > most_unrolled) {
+    const auto [sources, weights] = some_taps(positions, 0, width);
+    const Value index = reshape(x.builder().integers(sources, DType::int32), {std::ssize(positions), width});
+    const Value factor = reshape(x.builder().reals(weights, x.dtype()),
+                                 joined({index.shape(), Shape(x.rank() - axis - 1, 1)}));
+    return drop_axes(sum(gather(x, axis, index) * factor, {axis + 1}), {axis + 1});
+  }
+  Value total;
+  for (std::int64_t tap = 0; tap < width; ++tap) {
+    const auto [sources, weights] = some_taps(positions, tap, 1);
+    const Value term = take(x, axis, sources) * factors(x, axis, weights);
+    total = total ? total + term : term;
+  }
   return total;
 }
 
@@ -131,7 +166,7 @@ Value cubic(Value x, int axis, const Grid& grid) {
     }
     normalise(positions[i]);
   }
-  return resample(x, axis, std::move(positions));
+  return resample(x, axis, positions);
 }
 
 Value area(Value x, int axis, const Grid& grid) {
@@ -145,7 +180,7 @@ Value area(Value x, int axis, const Grid& grid) {
           {grid.clamped(edge), (std::min(edge + 1, end) - std::max(edge, begin)) / grid.scale()});
     }
   }
-  return resample(x, axis, std::move(positions));
+  return resample(x, axis, positions);
 }
 
 struct Kernel {
@@ -193,7 +228,7 @@ void scale_and_translate(Context& c) {
         .front();
   };
   Value x = cast(c[0], DType::float32);
-  for (const int axis : {1, 2}) {
+  for (const int axis : axis_order(x, size)) {
     const float step = 1 / entry(2, axis);
     const float origin = -step * entry(3, axis);
     require(step > 0 && std::isfinite(origin), "the scale must be positive, and the translation finite");
@@ -214,7 +249,7 @@ void scale_and_translate(Context& c) {
       }
       normalise(positions[i]);
     }
-    x = resample(x, axis, std::move(positions));
+    x = resample(x, axis, positions);
   }
   c.give(x);
 }

@@ -64,7 +64,8 @@ void sorted_segments(Context& c) {
 }
 
 Value bounded_ids(const Context& c, Value ids, std::int64_t count) {
-  c.check(cast(ids, DType::int64) < count, text("a segment id is not below {}", count));
+  const Value greatest = reduce(flattened(ids), ScalarOp::max, {0});
+  c.check(cast(greatest, DType::int64) < count, text("a segment id is not below {}", count));
   return ids;
 }
 
@@ -86,13 +87,14 @@ void sparse_segments(Context& c) {
 Value count_bins(const Context& c, Value values, bool is_binary) {
   const std::int64_t bins = c.known_integer(1);
   require(bins >= 0, "the number of bins is negative");
-  const Value bin = cast(values, DType::int64);
-  c.check(bin >= 0, "a value is negative");
+  c.check(reduce(values, ScalarOp::min, {0, 1}) >= 0, "a value is negative");
+  const Value bin = values.extent(0) == 1 ? values : cast(values, DType::int64);
   const bool is_weighted = c[2].size() > 0 && !is_binary;
   if (is_weighted) require_same_shape(c, 2, 0);
   const Value weights =
       is_weighted ? reshape(c[2], bin.shape()) : c.builder().full(c[2].dtype(), bin.shape(), 1);
-  const Value ids = select(bin < bins, bin + coordinate(c.builder(), bin.shape(), 0) * bins, -1);
+  const Value ids =
+      bin.extent(0) == 1 ? bin : select(bin < bins, bin + coordinate(c.builder(), bin.shape(), 0) * bins, -1);
   const Value totals =
       segment_reduce(Statistic::sum, weights, ids, element_count(Shape{bin.extent(0), bins}));
   return reshape(is_binary ? minimum(totals, 1) : totals, {bin.extent(0), bins});

@@ -10,8 +10,12 @@
 namespace tfkiln::lower {
 namespace {
 
-/// A transform up to this length is one product; a longer one is split into shorter ones.
-constexpr std::int64_t longest_direct = 512;
+/// A transform up to this length is one product.
+constexpr std::int64_t longest_direct = 48;
+/// Up to this length it is one product for each of a few factors, none of which may exceed the next bound. A
+/// longer one is split into such transforms.
+constexpr std::int64_t longest_staged = 1 << 15;
+constexpr std::int64_t largest_radix = 512;
 /// Bounds the tables of roots and the mel filters, which are computed while planning.
 constexpr std::int64_t longest = 1 << 26;
 
@@ -73,8 +77,113 @@ Complex chirp_transform(Complex z, Transform transform) {
   });
 }
 
+/// The divisor of `number` that is nearest to `aim` in ratio, other than 1.
+std::int64_t divisor_near(std::int64_t number, double aim) {
+  const auto distance = [&](std::int64_t divisor) {
+    return std::abs(std::log(static_cast<double>(divisor) / aim));
+  };
+  std::int64_t best = number;
+  for (std::int64_t divisor = 2; divisor < number; ++divisor) {
+    if (number % divisor == 0 && distance(divisor) < distance(best)) best = divisor;
+  }
+  return best;
+}
+
+/// Factors of the length, for the stages in order. The last is the width of the earlier stages' products, so
+/// it should fill two vectors.
+Shape choose_radices(std::int64_t length) {
+  constexpr std::int64_t last = 16;
+  constexpr double widest = 32.5;
+  Shape radices{divisor_near(length, last)};
+  for (length /= radices[0]; length > 1; length /= radices.end()[-2]) {
+    const double stages = std::ceil(std::log(length) / std::log(widest));
+    radices.insert(radices.end() - 1, divisor_near(length, std::pow(length, 1 / stages)));
+  }
+  return radices;
+}
+
+/// A transform by decimation in time. After some stages each signal is [frequencies, parts, rest]: for every
+/// offset among `rest`, the spectrum of the samples that lie `rest` apart. The twiddle factors are part of
+/// the stages' matrices, and the frequencies stay in the order in which they arise, so nothing moves in
+/// between.
+class Stages {
+ public:
+  Stages(Complex z, Transform transform)
+      : transform_(transform),
+        is_real_(z.imag.splat() == 0),
+        values_(is_real_ ? insert_axis(z.real, 1) : stack({z.real, z.imag}, 1)) {
+    values_ = insert_axis(values_, 1);
+  }
+
+  /// Lengthens the spectra `radix` times.
+  void advance(std::int64_t radix) {
+    // The spectrum of a real signal mirrors itself, so half of the first stage's frequencies are enough.
+    const std::int64_t outputs = is_real_ && done_ == 1 ? radix / 2 + 1 : radix;
+    const Shape shape{values_.extent(0), values_.extent(1), values_.extent(2) * radix,
+                      values_.extent(3) / radix};
+    const Value matrices = stage_matrices(radix, outputs);
+    const Value x = reshape(values_, shape);
+    const Value y = shape[3] > 1
+                        ? matmul(matrices, x)
+                        : move_axis(matmul(move_axis(drop_axes(x, {3}), 0, 1), transposed(matrices)), 0, 1);
+    values_ = reshape(y, {shape[0], shape[1] * outputs, 2, shape[3]});
+  }
+
+  /// The first `outputs` frequencies, once all the stages are done.
+  Complex spectrum(std::int64_t outputs) const {
+    Axes places(transform_.length, -1);
+    for (std::int64_t place = 0; const std::int64_t frequency : frequencies_) places[frequency] = 2 * place++;
+    Axes sources;
+    std::vector<double> signs;
+    for (std::int64_t frequency = 0; frequency < outputs; ++frequency) {
+      const bool is_mirrored = places[frequency] < 0;
+      sources.push_back(places[is_mirrored ? transform_.length - frequency : frequency]);
+      signs.push_back(is_mirrored ? -1 : 1);
+    }
+    ir::Builder& builder = values_.builder();
+    const Value index = builder.integers(sources, DType::int32);
+    const Value imag = gather(as_matrix(values_, 1), 1, index + 1);
+    return {gather(as_matrix(values_, 1), 1, index),
+            is_real_ ? imag * builder.reals(signs, imag.dtype()) : imag};
+  }
+
+ private:
+  /// [frequencies so far, outputs * 2, parts * radix]. Also lists the new frequencies.
+  Value stage_matrices(std::int64_t radix, std::int64_t outputs) {
+    ir::Builder& builder = values_.builder();
+    const Shape shape{std::ssize(frequencies_), outputs * 2, values_.extent(2) * radix};
+    Axes frequencies;
+    for (const std::int64_t low : frequencies_) {
+      for (std::int64_t high = 0; high < outputs; ++high) frequencies.push_back(low + done_ * high);
+    }
+    frequencies_ = std::move(frequencies);
+    done_ *= radix;
+    const Value powers = insert_axis(builder.integers(frequencies_), 1) * positions(builder, {radix});
+    const Complex roots = Transform{done_, transform_.sign}.roots(powers, values_.dtype());
+    const Value rows = values_.extent(2) == 1 ? stack({roots.real, roots.imag}, 1)
+                                              : stack({roots.real, -roots.imag, roots.imag, roots.real}, 1);
+    return builder.fold(reshape(rows, shape));
+  }
+
+  Transform transform_;
+  bool is_real_;
+  /// [signals, frequencies, parts, rest].
+  Value values_;
+  /// The length of the spectra so far, and which of their frequencies are held.
+  std::int64_t done_ = 1;
+  Axes frequencies_{0};
+};
+
 Complex transform_rows(Complex z, Transform transform, std::int64_t outputs) {
-  if (transform.length <= longest_direct) {
+  const Shape radices = transform.length > longest_direct && transform.length <= longest_staged
+                            ? choose_radices(transform.length)
+                            : Shape{transform.length};
+  if (radices.size() > 1 && std::ranges::max(radices) <= largest_radix && radices.back() <= longest_direct) {
+    Stages stages(resized(z, 1, transform.length), transform);
+    for (const std::int64_t radix : radices) stages.advance(radix);
+    return stages.spectrum(outputs);
+  }
+  if (transform.length <= largest_radix) {
     const Complex matrix = transform.root_matrix(z.real, z.real.extent(1), outputs);
     return z.imag.splat() == 0 ? matrix.each([&](Value part) { return matmul(z.real, part); })
                                : bilinear(z, matrix, matmul);
@@ -144,11 +253,18 @@ template <int Rank>
 void inverse_real_transform(Context& c) {
   auto [lengths, z] = cropped_input(c, Rank, true);
   for (int i = 0; i < Rank - 1; ++i) z = inverse_axis(z, z.real.rank() - Rank + i, lengths[i]);
-  // A frequency also stands for its mirror image, unless it is its own.
-  const Value frequency = c.builder().iota(DType::int64, z.real.extent(-1));
-  const Value copies = cast(not_equal(2 * frequency % lengths.back(), 0), z.real.dtype()) + 1;
-  c.give(inverse_axis(z.each([&](Value part) { return part * copies; }), z.real.rank() - 1, lengths.back())
-             .real);
+  // Hartley's transform of the difference of the parts. The upper frequencies mirror the lower, and one that
+  // is its own mirror image has no imaginary part.
+  const int last = z.real.rank() - 1;
+  const std::int64_t length = lengths.back();
+  const std::int64_t pairs = (length - 1) / 2;
+  const Complex paired = z.each([&](Value part) { return slice_axis(part, last, 1, pairs); });
+  const Value folded = concat(std::array{slice_axis(z.real, last, 0, 1), paired.real - paired.imag,
+                                         slice_axis(z.real, last, pairs + 1, length - 1 - 2 * pairs),
+                                         reversed(paired.real + paired.imag, last)},
+                              last);
+  const Complex spectrum = transform_axis(parts_of(folded), last, {length, 1}, length);
+  c.give((spectrum.real + spectrum.imag) * (1 / static_cast<double>(length)));
 }
 
 void audio_spectrogram(Context& c) {

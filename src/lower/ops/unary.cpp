@@ -250,8 +250,8 @@ Value erfinv(Value x) {
   const Value size = abs(x);
   const Value log_rest = log1p(-size) + log1p(size);
   const Value middle = 2 / (std::numbers::pi * a) + log_rest * 0.5;
-  Value y = sqrt(maximum(sqrt(middle * middle - log_rest / a) - middle, 0));
-  for (int step = 0; step < (x.dtype() == DType::float64 ? 3 : 2); ++step) {
+  Value y = sqrt(maximum(log_rest / -a, 0) / (sqrt(middle * middle - log_rest / a) + middle));
+  for (int step = 0; step < (x.dtype() == DType::float64 ? 3 : 1); ++step) {
     const Value error = select(size < 0.5, map(ScalarOp::erf, y) - size, (1 - size) - map(ScalarOp::erfc, y));
     y = y - error / (2 * std::numbers::inv_sqrtpi * exp(-y * y) + y * error);
   }

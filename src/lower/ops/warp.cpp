@@ -6,13 +6,17 @@ namespace tfkiln::lower {
 namespace {
 
 /// The pixels of the numbered images at (y, x), blended or nearest. Those outside an image are `fill`.
-Value sample(Value images, Value image, Value y, Value x, bool interpolates, const ir::Argument& fill) {
+Value sample(Value images, Value image, Value y, Value x, bool interpolates, Value fill) {
+  const Value pixels = as_matrix(images, 3);
+  const DType dtype = pixels.extent(0) < 1 << 30 ? DType::int32 : DType::int64;
   const auto pixel = [&](Value row, Value column) {
-    row = cast(row, DType::int64);
-    column = cast(column, DType::int64);
+    row = cast(row, dtype);
+    column = cast(column, dtype);
     const Value inside = in_range(row, images.extent(1)) & in_range(column, images.extent(2));
-    const Value index = (image * images.extent(1) + row) * images.extent(2) + column;
-    return select(insert_axis(inside, 3), gather(as_matrix(images, 3), 0, index), fill);
+    const Value index = (cast(image, dtype) * images.extent(1) + row) * images.extent(2) + column;
+    // An index out of range reads zero.
+    return fill.splat() == 0 ? gather(pixels, 0, select(inside, index, -1))
+                             : select(insert_axis(inside, 3), gather(pixels, 0, index), fill);
   };
   if (!interpolates) return pixel(round_away(y), round_away(x));
   const auto blend = [](Value position, const auto& at) {
@@ -43,7 +47,8 @@ void crop_and_resize(Context& c) {
   const Value y = insert_axis(crop_coordinates(boxes, 0, images.extent(1), size[0]), 2);
   const Value x = insert_axis(crop_coordinates(boxes, 1, images.extent(2), size[1]), 1);
   const bool interpolates = choice(c, "method", {"bilinear", "nearest"}) == 0;
-  const Value sampled = sample(cast(images, DType::float32), image, y, x, interpolates, 0);
+  const Value sampled =
+      sample(cast(images, DType::float32), image, y, x, interpolates, c.builder().scalar(DType::float32, 0));
   const Value outside = (y < 0) | (y > images.extent(1) - 1) | (x < 0) | (x > images.extent(2) - 1);
   c.give(select(insert_axis(outside, 3), c.number("extrapolation_value"), sampled));
 }
