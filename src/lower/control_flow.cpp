@@ -105,10 +105,13 @@ const tf::Function& Walker::function_named(const tf::FunctionName& name) const {
   return found->second;
 }
 
-std::optional<Tensor> Walker::decide(const Item& item) {
+std::optional<Tensor> Walker::decide(const tf::Node& node, const Item& item) {
   if (!item) fail<ModelError>("the condition lies on a branch that is not taken");
   const Item value = dereferenced(item);
-  if (verdicts_ != nullptr && (as_cell(value) == nullptr || !as_cell(value)->is_known())) return std::nullopt;
+  if (verdicts_ != nullptr && (as_cell(value) == nullptr || !as_cell(value)->is_known())) {
+    verdict_of(node).waits_for_data = true;
+    return std::nullopt;
+  }
   return tracer_->known(tracer_->term(value));
 }
 
@@ -169,7 +172,7 @@ Items Walker::run_if(const tf::Node& node, Items inputs) {
   const std::array branches{&function_named(node.get<tf::FunctionName>("then_branch")),
                             &function_named(node.get<tf::FunctionName>("else_branch"))};
   if (auto results = predicate(condition, branches, inputs)) return std::move(*results);
-  const std::optional<Tensor> value = decide(condition);
+  const std::optional<Tensor> value = decide(node, condition);
   return take_branch(branches, value ? std::optional<std::size_t>(is_true(*value) ? 0 : 1) : std::nullopt,
                      std::move(inputs));
 }
@@ -182,7 +185,7 @@ Items Walker::run_case(const tf::Node& node, Items inputs) {
   if (branches.empty()) fail<ModelError>("it has no branches");
   std::optional<std::size_t> taken;
   // An index out of range, also a negative one, takes the last branch.
-  if (const auto index = decide(take_first(inputs)))
+  if (const auto index = decide(node, take_first(inputs)))
     taken = std::min<std::size_t>(to_index(*index), branches.size() - 1);
   return take_branch(branches, taken, std::move(inputs));
 }
@@ -190,7 +193,7 @@ Items Walker::run_case(const tf::Node& node, Items inputs) {
 Items Walker::run_switch(const tf::Node& node, Items inputs) {
   const auto count = node.get<std::int64_t>("num_outs", 2);
   if (inputs.size() != 2 || count < 1 || count > 1 << 16) fail<ModelError>("it is malformed");
-  const std::optional<Tensor> index = decide(inputs[1]);
+  const std::optional<Tensor> index = decide(node, inputs[1]);
   Items outputs(count, index ? nullptr : inputs[0]);
   if (index) outputs[std::min<std::size_t>(to_index(*index), count - 1)] = inputs[0];
   return outputs;
@@ -212,7 +215,7 @@ Items Walker::run_while(const tf::Node& node, Items inputs) {
     fail<ModelError>("its functions do not fit its {} loop variables", inputs.size());
   }
   for (Loop loop(*this);;) {
-    const std::optional<Tensor> goes_on = decide(call(condition, inputs)[0]);
+    const std::optional<Tensor> goes_on = decide(node, call(condition, inputs)[0]);
     if (goes_on && !is_true(*goes_on)) return inputs;
     Items next = call(body, inputs);
     if (!goes_on) return after_any_passes(inputs, std::move(next));

@@ -25,7 +25,12 @@ struct Verdict {
   std::string node, op;
   Kind kind = Kind::folded;
   std::string reason;
+  /// Whether it needs a value that depends on data: a branch's condition, a loop's bound, an axis.
+  bool waits_for_data = false;
 };
+
+/// Sees each node that runs, with its operands, before it is lowered.
+using Observer = std::function<void(const tf::Node& node, std::span<const std::shared_ptr<Object>> operands)>;
 
 struct Walk {
   /// The model's `main`, or one of its initializers.
@@ -37,6 +42,7 @@ struct Walk {
   /// If set, the walk is a survey with made-up data, which adds a verdict for each node. It takes every
   /// branch that is not ruled out by constants, and goes on past the nodes that fail.
   std::vector<Verdict>* verdicts = nullptr;
+  Observer observer;
 };
 
 /// Lowers the function, handing each step to the executor. An error names the node at fault.

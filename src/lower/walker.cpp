@@ -144,6 +144,7 @@ Items Walker::call(const tf::Function& function, Items arguments) {
 }
 
 Items Walker::visit(const tf::Node& node, Items inputs) {
+  if (observer_) observer_(node, inputs);
   try {
     const Handler handler = handler_of(node);
     return handler != nullptr ? (this->*handler)(node, std::move(inputs)) : lower(node, std::move(inputs));
@@ -193,7 +194,11 @@ Items Walker::survey(const tf::Node& node, Items inputs) {
   const Op* op = find_op(node.op);
   const std::int64_t nodes = tracer_->node_count();
   const std::int64_t host_calls = tracer_->host_call_count();
+  const std::int64_t reads = tracer_->step_count() - host_calls;
   const int depth = depth_;
+  const auto note_reads = [&] {
+    verdict_of(node).waits_for_data |= tracer_->step_count() - tracer_->host_call_count() > reads;
+  };
   try {
     if (handler != nullptr) return (this->*handler)(node, std::move(inputs));
     if (op == nullptr || std::ranges::count(inputs, unknown()) == 0) {
@@ -203,6 +208,7 @@ Items Walker::survey(const tf::Node& node, Items inputs) {
       });
       if (computes && tracer_->node_count() > nodes) raise(Kind::device);
       if (tracer_->host_call_count() > host_calls) raise(Kind::host);
+      note_reads();
       return outputs;
     }
   } catch (const UnsupportedError& error) {
@@ -214,6 +220,7 @@ Items Walker::survey(const tf::Node& node, Items inputs) {
   } catch (const ExecutionFailure&) {  // NOLINT(bugprone-empty-catch)
   }
   depth_ = depth;
+  if (handler == nullptr) note_reads();
   if (handler == nullptr && op != nullptr) raise(op->mode == Mode::host ? Kind::host : Kind::device);
   return {unknown()};
 }
@@ -224,7 +231,7 @@ bool is_known_op(const tf::Node& node) {
 
 void walk(Model& model, const Walk& request, Executor& executor) {
   Tracer tracer(model, executor);
-  Walker walker(tracer, request.verdicts);
+  Walker walker(tracer, request);
   try {
     Items results = walker.call(*request.function, make_arguments(tracer, request));
     if (request.verdicts != nullptr) results.clear();

@@ -15,7 +15,8 @@ using Items = std::vector<Item>;
 /// loop is lowered pass by pass.
 class Walker {
  public:
-  Walker(Tracer& tracer, std::vector<Verdict>* verdicts) : tracer_(&tracer), verdicts_(verdicts) {}
+  Walker(Tracer& tracer, const Walk& request)
+      : tracer_(&tracer), verdicts_(request.verdicts), observer_(request.observer) {}
 
   Items call(const tf::Function& function, Items arguments);
   /// A reference to a variable as its present value; any other item as it is.
@@ -37,7 +38,7 @@ class Walker {
 
   const tf::Function& function_named(const tf::FunctionName& name) const;
   /// The value that a branch depends on. A survey has none unless it is a constant.
-  std::optional<Tensor> decide(const Item& item);
+  std::optional<Tensor> decide(const tf::Node& node, const Item& item);
   /// In a survey, the item as something that depends on data.
   Item obscured(const Item& item);
   /// In a survey, the variables of a loop whose length depends on data, from their values around one pass.
@@ -58,6 +59,7 @@ class Walker {
 
   Tracer* tracer_;
   std::vector<Verdict>* verdicts_;
+  Observer observer_;
   std::unordered_map<const tf::Node*, std::size_t> verdict_positions_;
   int depth_ = 0;
   std::int64_t visits_ = 0;

@@ -158,6 +158,7 @@ class Runner::Impl {
   const Profiles& profiles() const { return plans_.profiles; }
   std::size_t plans_built() const { return plans_.cache.added(); }
   const tf::FrozenGraph& graph() const { return *graph_; }
+  lower::Model& model() { return model_; }
   std::size_t output_count() const { return graph_->fetches.size(); }
   std::size_t memory_bytes() const { return plans_.executables.memory_bytes(); }
 
@@ -304,6 +305,8 @@ void Runner::restore(std::span<const Profile> profiles, bool covers) const {
 const Profiles& Runner::profiles() const { return impl_->profiles(); }
 
 std::size_t Runner::plans_built() const { return impl_->plans_built(); }
+
+lower::Model& Runner::model() const { return impl_->model(); }
 
 std::vector<PlanSummary> Runner::plans() const { return impl_->plans(); }
 

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "lower/model.h"
 #include "plan/backend.h"
 #include "runtime/profiles.h"
 #include "tf/graph.h"
@@ -74,6 +75,8 @@ class Runner {
   void restore(std::span<const Profile> profiles, bool covers) const;
   const Profiles& profiles() const;
 
+  /// The initialised model, for walks that change nothing.
+  lower::Model& model() const;
   std::size_t plans_built() const;
   /// Most recently used first.
   std::vector<PlanSummary> plans() const;
