@@ -14,7 +14,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers)
 
 find_package(fmt REQUIRED)
-find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 include(cmake/self_contained.cmake)
 
 # A folder of src/ as a static library: all its .cpp files, linked to the libraries named.
@@ -33,6 +33,7 @@ add_subdirectory(src/lower)
 add_subdirectory(src/passes)
 add_subdirectory(src/plan)
 add_subdirectory(src/runtime)
+add_subdirectory(src/onnx)
 add_subdirectory(src/cpu)
 add_subdirectory(src/cuda)
 add_subdirectory(src/engine)

@@ -151,6 +151,11 @@ class TFKILN_API Engine {
 
   /// Replaces `path` atomically. Variables that serving writes are saved with their initial values.
   void save(const std::string& path) const;
+  /// What `save` writes, as a uint8 vector, and the engine that such bytes hold. The bytes are copied.
+  Tensor to_bytes() const;
+  static Engine from_bytes(std::string_view bytes, const LoadOptions& options = {});
+  /// The `device` and `threads` that it was asked for, to open it with in another process.
+  LoadOptions load_options() const;
 
   /// Host inputs of another float type are converted, as are integers that fit the model's integer type.
   Tensors run(const Tensors& inputs) const;
@@ -192,6 +197,9 @@ class TFKILN_API Engine {
   /// Whether the shapes of these inputs lie inside a profile. Their elements are not read.
   bool in_profile(const Arrays& inputs) const;
   Counters counters() const;
+  /// Whether there is a proof that each row of each output depends on that row of the inputs alone, at every
+  /// batch size, so that calls can be merged. Only the sample's dtypes and its extents after the first count.
+  bool has_independent_rows(const Tensors& sample) const;
   /// Device memory held for weights, activations and scratch.
   std::size_t memory_bytes() const;
 

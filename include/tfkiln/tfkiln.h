@@ -10,6 +10,7 @@
 #include "tfkiln/cancel.h"
 #include "tfkiln/engine.h"
 #include "tfkiln/error.h"
+#include "tfkiln/export.h"
 #include "tfkiln/inspect.h"
 #include "tfkiln/precision.h"
 #include "tfkiln/run.h"

@@ -7,6 +7,8 @@
 
 #include "arrays.h"
 #include "base/text.h"
+#include "conversions.h"
+#include "deployment.h"
 #include "dlpack.h"
 #include "tfkiln/tfkiln.h"
 #include "unlocked.h"
@@ -16,7 +18,6 @@ namespace {
 
 using namespace nb::literals;
 using Strings = std::vector<std::string>;
-using Ranges = std::vector<std::pair<std::int64_t, std::int64_t>>;
 using Pair = std::pair<int, int>;
 using Stream = std::optional<std::intptr_t>;
 
@@ -37,36 +38,6 @@ void translate_exception(const std::exception_ptr& thrown, void* /*payload*/) {
     const nb::object type = nb::module_::import_("tfkiln._errors").attr(class_name(error));
     PyErr_SetObject(type.ptr(), message.ptr());
   }
-}
-
-std::string to_path(nb::handle path) {
-  PyObject* encoded = nullptr;
-  if (!PyUnicode_FSConverter(path.ptr(), &encoded)) throw nb::python_error();
-  return nb::steal<nb::bytes>(encoded).c_str();
-}
-
-bool is_mapping(nb::handle value) { return PyDict_Check(value.ptr()) || nb::hasattr(value, "keys"); }
-
-/// Calls `visit(key, value)` for each item of a mapping.
-template <class Visit>
-void for_each_item(nb::handle mapping, const Visit& visit) {
-  if (!is_mapping(mapping))
-    fail<InputError>("expected a dict of arrays, got a {}", nb::inst_name(mapping).c_str());
-  for (const auto [key, value] : PyDict_Check(mapping.ptr())
-                                     ? nb::borrow<nb::dict>(mapping)
-                                     : nb::borrow<nb::dict>(nb::handle(&PyDict_Type)(mapping))) {
-    std::string_view name;
-    if (!nb::try_cast(key, name)) fail<InputError>("the key {} is not a str", nb::repr(key).c_str());
-    visit(name, value);
-  }
-}
-
-Tensors host_tensors(nb::handle mapping, Borrower& borrower) {
-  Tensors tensors;
-  for_each_item(mapping, [&](std::string_view key, nb::handle value) {
-    tensors.emplace(key, borrower.input(key, value).tensor);
-  });
-  return tensors;
 }
 
 /// One run of an engine, from Python values to Python values.
@@ -151,12 +122,6 @@ DeviceTensor to_device(const Engine& engine, nb::handle value) {
   return {engine, without_gil([&] { return engine.to_device(tensor); })};
 }
 
-nb::dict by_key(const std::vector<TensorSpec>& specs) {
-  nb::dict named;
-  for (const TensorSpec& spec : specs) named[nb::cast(spec.key)] = nb::cast(spec, nb::rv_policy::copy);
-  return named;
-}
-
 nb::list profiles(const Engine& engine) {
   nb::list all;
   for (const Shapes& profile : engine.profiles()) {
@@ -183,9 +148,9 @@ bool in_profile(const Engine& engine, nb::handle inputs) {
 
 Engine build(nb::handle model, std::string device, std::string_view precision, std::string signature,
              Strings tags, Strings fetch, Strings feed, int threads, const nb::list& inputs,
-             const std::vector<std::pair<std::string, Ranges>>& shape, std::string_view profile_strategy,
-             bool implicit_batch, bool build_at_runtime, std::size_t cached_plans,
-             std::size_t cached_profiles, std::size_t workspace_bytes) {
+             const NamedRanges& shape, std::string_view profile_strategy, bool implicit_batch,
+             bool build_at_runtime, std::size_t cached_plans, std::size_t cached_profiles,
+             std::size_t workspace_bytes) {
   BuildOptions options;
   options.device = std::move(device);
   options.precision = parse_precision(precision);
@@ -202,10 +167,7 @@ Engine build(nb::handle model, std::string device, std::string_view precision, s
   options.workspace_bytes = workspace_bytes;
   Borrower borrower;
   for (const nb::handle sample : inputs) options.inputs.push_back(host_tensors(sample, borrower));
-  for (const auto& [key, ranges] : shape) {
-    std::vector<Extent>& extents = options.shape[key];
-    for (const auto& [low, high] : ranges) extents.emplace_back(low, high);
-  }
+  options.shape = to_shapes(shape);
   const std::string path = to_path(model);
   return without_gil([&] { return Engine::build(path, options); });
 }
@@ -297,8 +259,9 @@ void define_engine(nb::module_& module) {
   const auto synchronize = [](const Engine& engine, Stream stream) {
     without_gil([&] { engine.synchronize(to_stream(stream.value_or(0))); });
   };
-  nb::class_<Engine>(module, "Engine", "A compiled model. Any number of threads may call it at once.")
-      .def_prop_ro("device", &Engine::device)
+  nb::class_<Engine> type(module, "Engine", "A compiled model. Any number of threads may call it at once.");
+  define_deployment(module, type);
+  type.def_prop_ro("device", &Engine::device)
       .def_prop_ro("precision", [](const Engine& engine) { return to_string(engine.precision()); })
       .def_prop_ro("inputs", [](const Engine& engine) { return by_key(engine.inputs()); })
       .def_prop_ro("outputs", [](const Engine& engine) { return by_key(engine.outputs()); })

@@ -13,7 +13,7 @@ from typing import Any
 from . import _native
 from ._cancellation import Cancellation
 from ._errors import Cancelled, DeviceError, Error, FileError, InputError, ModelError, UnsupportedError
-from ._native import Counters, DeviceTensor, Engine, KernelProfile, TensorSpec, __version__
+from ._native import Counters, DeviceTensor, Engine, ExportReport, KernelProfile, TensorSpec, __version__
 
 __all__ = [
     "Cancellation",
@@ -23,6 +23,7 @@ __all__ = [
     "DeviceTensor",
     "Engine",
     "Error",
+    "ExportReport",
     "FileError",
     "InputError",
     "KernelProfile",
@@ -85,7 +86,7 @@ def build(
         feed=_names(feed),
         threads=threads,
         inputs=samples,
-        shape=[(key, _ranges(key, extents)) for key, extents in (shape or {}).items()],
+        shape=_named_ranges(shape),
         profile_strategy=profile_strategy,
         implicit_batch=bool(implicit_batch),
         build_at_runtime=bool(build_at_runtime),
@@ -122,6 +123,11 @@ def load(
     )
 
 
+def _unpickle(contents: object, device: str, threads: int) -> Engine:
+    """Stored pickles name this function, so it keeps its place and its parameters."""
+    return _native.from_bytes(contents, device, threads)
+
+
 def _offer_nvidia_wheels() -> None:
     """Lets the library find NVIDIA's wheels wherever this Python does, after the folders already listed."""
     spec = importlib.util.find_spec("nvidia")
@@ -139,6 +145,12 @@ def _count(option: str, value: int) -> int:
 
 def _names(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def _named_ranges(
+    shape: Mapping[str, Sequence[int | tuple[int, int]]] | None,
+) -> list[tuple[str, list[tuple[int, int]]]]:
+    return [(key, _ranges(key, extents)) for key, extents in (shape or {}).items()]
 
 
 def _ranges(key: str, extents: Sequence[int | tuple[int, int]]) -> list[tuple[int, int]]:

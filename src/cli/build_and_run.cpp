@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <filesystem>
 
 #include "base/file.h"
 #include "cli/commands.h"
@@ -9,27 +8,6 @@
 
 namespace tfkiln::cli {
 namespace {
-
-namespace fs = std::filesystem;
-
-/// Refuses, before any long work, a path that cannot be written or that holds what the command reads.
-void check_destination(const std::string& path, const Arguments& arguments, bool may_replace_model = false) {
-  std::error_code absent;
-  if (fs::is_directory(path, absent)) fail<FileError>("cannot write {}: it is a folder", path);
-  const fs::path folder = fs::path(path).parent_path();
-  if (!folder.empty() && !fs::is_directory(folder, absent)) {
-    fail<FileError>("cannot write {}: there is no folder {}", path, folder.string());
-  }
-  std::vector<fs::path> sources(arguments.inputs.begin(), arguments.inputs.end());
-  for (const auto& entry : arguments.input_files) sources.emplace_back(entry.second);
-  if (!arguments.model.empty() && !may_replace_model) {
-    sources.insert(sources.end(), {arguments.model, fs::path(arguments.model) / "saved_model.pb"});
-  }
-  if (std::ranges::any_of(sources,
-                          [&](const fs::path& source) { return fs::equivalent(source, path, absent); })) {
-    fail<FileError>("will not write {}: this command reads it; choose another name", path);
-  }
-}
 
 /// An engine file computes all that it was built for, under the keys that it was built with.
 Tensors select_fetched(const Engine& engine, const Tensors& outputs, std::span<const std::string> fetch) {

@@ -31,7 +31,7 @@ struct Arguments {
 
   std::optional<double> tolerance;
   double seconds = 1;
-  bool json = false, ir = false, profile = false;
+  bool json = false, ir = false, profile = false, external_data = false;
 };
 
 // Each prints its result on stdout, and throws if it is refused or fails.
@@ -40,5 +40,6 @@ void build_command(const Arguments& arguments);
 void run_command(const Arguments& arguments);
 void verify_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
+void export_command(const Arguments& arguments);
 
 }  // namespace tfkiln::cli

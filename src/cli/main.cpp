@@ -182,6 +182,13 @@ void define_commands(CLI::App& app, Arguments& arguments) {
   bench.add_flag("--profile", arguments.profile, "Also time each kernel");
   bench.add_flag("--json", arguments.json, "Print JSON");
 
+  CLI::App& onnx = add("export", "Write the optimised graph as ONNX", export_command);
+  onnx.add_option("-o,--output", arguments.output, "The file to write")->required()->type_name("ONNX");
+  add_input_flags(onnx, arguments, "A sample, for the shapes that the model leaves open (repeatable)");
+  add_shape_flag(onnx, arguments);
+  onnx.add_flag("--external-data", arguments.external_data,
+                "Put the weights in a second file, even below 2 GiB");
+
   app.add_subcommand("ops", "List the supported TensorFlow ops, as Markdown")->callback([] {
     std::fputs(lower::op_manual().c_str(), stdout);
   });

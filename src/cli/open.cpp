@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <filesystem>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -74,6 +75,25 @@ Tensors read_input_files(std::span<const NamedPath> files, const Engine& engine)
 }
 
 }  // namespace
+
+void check_destination(const std::string& path, const Arguments& arguments, bool may_replace_model) {
+  namespace fs = std::filesystem;
+  std::error_code absent;
+  if (fs::is_directory(path, absent)) fail<FileError>("cannot write {}: it is a folder", path);
+  const fs::path folder = fs::path(path).parent_path();
+  if (!folder.empty() && !fs::is_directory(folder, absent)) {
+    fail<FileError>("cannot write {}: there is no folder {}", path, folder.string());
+  }
+  std::vector<fs::path> sources(arguments.inputs.begin(), arguments.inputs.end());
+  for (const auto& entry : arguments.input_files) sources.emplace_back(entry.second);
+  if (!arguments.model.empty() && !may_replace_model) {
+    sources.insert(sources.end(), {arguments.model, fs::path(arguments.model) / "saved_model.pb"});
+  }
+  if (std::ranges::any_of(sources,
+                          [&](const fs::path& source) { return fs::equivalent(source, path, absent); })) {
+    fail<FileError>("will not write {}: this command reads it; choose another name", path);
+  }
+}
 
 void check_precision(const Arguments& arguments, Precision built) {
   if (arguments.precision.value_or(built) == built) return;

@@ -19,6 +19,9 @@ struct Opened {
 /// rebuilt may change its precision.
 Opened open(const Arguments& arguments, bool is_rebuild = false);
 
+/// Refuses, before any long work, a path that cannot be written or that holds what the command reads.
+void check_destination(const std::string& path, const Arguments& arguments, bool may_replace_model = false);
+
 /// Throws an InputError if --precision contradicts the one that an engine file was built in.
 void check_precision(const Arguments& arguments, Precision built);
 

@@ -14,6 +14,9 @@ struct Embedding {
   static Engine load(tf::FrozenGraph graph, EngineFile file, const LoadOptions& options);
   /// All that Engine::save writes but the archive.
   static EngineFile describe(const Engine& engine);
+
+  using State = Engine::State;
+  static const State& state_of(const Engine& engine) { return *engine.state_; }
 };
 
 }  // namespace tfkiln::engine

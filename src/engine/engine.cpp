@@ -45,6 +45,19 @@ std::vector<runtime::Profile> profiles_of(const engine::EngineFile& file) {
   return profiles;
 }
 
+Engine open_file(engine::EngineFile file, const LoadOptions& options, const std::string& path) {
+  auto graph = tf::parse(std::exchange(file.archive, {}));
+  engine::check_built_with(
+      graph, {.tags = options.tags, .signature = options.signature, .fetches = options.fetch}, path);
+  return engine::Embedding::load(std::move(graph), std::move(file), options);
+}
+
+engine::EngineFile file_of(const Engine& engine) {
+  engine::EngineFile file = engine::Embedding::describe(engine);
+  file.archive = tf::serialize(*engine::Embedding::state_of(engine).graph);
+  return file;
+}
+
 }  // namespace
 
 Engine::State::State(tf::FrozenGraph frozen, std::shared_ptr<plan::Backend> device, engine::EngineFile file)
@@ -83,7 +96,9 @@ Engine engine::Embedding::build(tf::FrozenGraph graph, const BuildOptions& optio
                                               .threads = options.threads,
                                               .workspace_bytes = options.workspace_bytes,
                                               .progress = options.progress});
-  Engine built(std::make_shared<const Engine::State>(std::move(graph), std::move(backend), std::move(file)));
+  auto state = std::make_shared<State>(std::move(graph), std::move(backend), std::move(file));
+  state->asked_for = {.device = options.device, .threads = options.threads};
+  Engine built(std::move(state));
   if (!options.shape.empty()) {
     built.prepare(options.shape);
   } else if (options.plan_ahead && options.inputs.empty()) {
@@ -105,7 +120,8 @@ Engine engine::Embedding::load(tf::FrozenGraph graph, EngineFile file, const Loa
                                               .records = file.records,
                                               .workspace_bytes = file.workspace_bytes,
                                               .progress = options.progress});
-  auto state = std::make_shared<const Engine::State>(std::move(graph), std::move(backend), std::move(file));
+  auto state = std::make_shared<State>(std::move(graph), std::move(backend), std::move(file));
+  state->asked_for = {.device = options.device, .threads = options.threads};
   state->runner.restore(profiles_of(state->saved), options.plan_ahead);
   if (options.plan_ahead) {
     const std::vector<InputTypes> plans = state->plans();
@@ -136,20 +152,21 @@ Engine Engine::build(const std::string& model, const BuildOptions& options) {
 }
 
 Engine Engine::load(const std::string& path, const LoadOptions& options) {
-  engine::EngineFile file = engine::read_engine_file(path);
-  auto graph = tf::parse(std::exchange(file.archive, {}));
-  engine::check_built_with(
-      graph, {.tags = options.tags, .signature = options.signature, .fetches = options.fetch}, path);
-  return engine::Embedding::load(std::move(graph), std::move(file), options);
+  return open_file(engine::read_engine_file(path), options, path);
 }
+
+Engine Engine::from_bytes(std::string_view bytes, const LoadOptions& options) {
+  const std::string name = "(in memory)";
+  return open_file(
+      engine::parse_engine_file(Tensor::copy_of(DType::uint8, {std::ssize(bytes)}, bytes.data()), name),
+      options, name);
+}
+
+void Engine::save(const std::string& path) const { engine::write_engine_file(path, file_of(*this)); }
+Tensor Engine::to_bytes() const { return engine::encode_engine_file(file_of(*this)); }
+LoadOptions Engine::load_options() const { return state_->asked_for; }
 
 bool Engine::is_saved_at(const std::string& path) { return engine::is_engine_file(path); }
-
-void Engine::save(const std::string& path) const {
-  engine::EngineFile file = engine::Embedding::describe(*this);
-  file.archive = tf::serialize(*state_->graph);
-  engine::write_engine_file(path, file);
-}
 
 Tensors Engine::run(const Tensors& inputs) const {
   Tensors outputs;

@@ -160,15 +160,9 @@ void read_contents(std::span<const Tensor> sections, EngineFile& file) {
   file.archive.blobs.assign(sections.begin(), sections.end());
 }
 
-}  // namespace
-
-bool is_engine_file(const std::string& path) {
-  std::error_code absent;
-  return std::filesystem::is_regular_file(path, absent) &&
-         bytes_of(read_file_part(path, 0, magic.size())) == magic;
-}
-
-void write_engine_file(const std::string& path, const EngineFile& file) {
+/// Calls `consume` with the pieces that make up the file.
+template <class Consumer>
+auto with_pieces(const EngineFile& file, const Consumer& consume) {
   const std::string manifest = write_manifest(file);
   std::vector<std::string_view> sections{manifest, file.archive.graph};
   for (const auto& [key, value] : file.records) sections.insert(sections.end(), {key, value});
@@ -186,11 +180,35 @@ void write_engine_file(const std::string& path, const EngineFile& file) {
   }
   const std::string trailer = encode(checksum(pieces));
   pieces.emplace_back(trailer);
-  write_file(path, pieces);
+  return consume(std::span<const std::string_view>(pieces));
 }
 
-EngineFile read_engine_file(const std::string& path) {
-  const Tensor bytes = read_data_file(path);
+}  // namespace
+
+bool is_engine_file(const std::string& path) {
+  std::error_code absent;
+  return std::filesystem::is_regular_file(path, absent) &&
+         bytes_of(read_file_part(path, 0, magic.size())) == magic;
+}
+
+void write_engine_file(const std::string& path, const EngineFile& file) {
+  with_pieces(file, [&](auto pieces) { write_file(path, pieces); });
+}
+
+Tensor encode_engine_file(const EngineFile& file) {
+  return with_pieces(file, [](auto pieces) {
+    std::int64_t size = 0;
+    for (const std::string_view piece : pieces) size += std::ssize(piece);
+    Tensor bytes(DType::uint8, {size});
+    char* end = static_cast<char*>(bytes.data());
+    for (const std::string_view piece : pieces) end = std::ranges::copy(piece, end).out;
+    return bytes;
+  });
+}
+
+EngineFile read_engine_file(const std::string& path) { return parse_engine_file(read_data_file(path), path); }
+
+EngineFile parse_engine_file(const Tensor& bytes, const std::string& path) {
   if (!bytes_of(bytes).starts_with(magic)) {
     fail<FileError>("{} is not a tfkiln engine file; `tfkiln build` makes one from a model", path);
   }

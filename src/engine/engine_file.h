@@ -33,6 +33,9 @@ bool is_engine_file(const std::string& path);
 void write_engine_file(const std::string& path, const EngineFile& file);
 /// The archive's blobs share one copy of the file. Throws FileError unless every byte is as it was written.
 EngineFile read_engine_file(const std::string& path);
+/// The same in memory, as a 64-byte-aligned uint8 vector. `path` is only for messages.
+Tensor encode_engine_file(const EngineFile& file);
+EngineFile parse_engine_file(const Tensor& bytes, const std::string& path);
 
 /// Throws an InputError if the graph of the file at `path` was not built with the choice's tags, signature
 /// and fetches, as far as it gives them.

@@ -24,6 +24,8 @@ struct Engine::State {
   /// The options in use, and the plans and records that came from a file and go into the next.
   engine::EngineFile saved;
   runtime::Runner runner;
+  /// Only `device` and `threads` are set.
+  LoadOptions asked_for;
 };
 
 }  // namespace tfkiln
