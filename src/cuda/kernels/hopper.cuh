@@ -102,6 +102,9 @@ INLINE u64 tile_descriptor(u32 address) {
   return u64{row_bytes == 128 ? 0x40000040 : 0x80000020} << 32 | (0x10000 | (address & 0x3ffff) >> 4);
 }
 
+/// Makes this thread's writes to shared memory visible to the wgmmas that follow a barrier.
+INLINE void publish_to_wgmma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 INLINE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int pending>

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cuda/codegen/addressing.h"
 #include "cuda/codegen/programs.h"
+#include "cuda/codegen/wgmma.h"
 #include "cuda/tasks/families.h"
 #include "cuda/tasks/shortlist.h"
 
@@ -16,12 +17,13 @@ using passes::Group;
 
 struct Tiling {
   std::int64_t height, width, team;
+  bool uses_wgmma;
   std::int64_t tiles = 0, shared_bytes = 0, resident = 0;
   double cycles = 0;
   bool is_general = true;
 
-  auto knobs() { return std::tie(height, width, team); }
-  auto kind() const { return std::tuple(height * width / 24, team); }
+  auto knobs() { return std::tie(height, width, team, uses_wgmma); }
+  auto kind() const { return std::tuple(height * width / 24, team, uses_wgmma); }
 };
 
 class StemPlanner {
@@ -47,7 +49,9 @@ class StemPlanner {
     for (const int height : {2, 4, 7, 8, 16}) {
       for (const int width : {4, 7, 8, 14, 16, 28, 32}) {
         for (const int team : {2, 4, 8}) {
-          if (Tiling tiling{height, width, team}; estimate(tiling)) tilings.push_back(tiling);
+          for (const bool uses_wgmma : {false, true}) {
+            if (Tiling tiling{height, width, team, uses_wgmma}; estimate(tiling)) tilings.push_back(tiling);
+          }
         }
       }
     }
@@ -65,7 +69,10 @@ class StemPlanner {
                 {"features", conv_.n},
                 {"tile_h", tiling.height},
                 {"tile_w", tiling.width},
+                {"uses_wgmma", tiling.uses_wgmma},
                 {"pools", pool_ != nullptr}});
+    if (tiling.uses_wgmma)
+      kernel.declare(print_wgmma("multiply", 32 * bands_, dtype, {.left_in_registers = true}));
     kernel.set_type("Operand", dtype);
     conv_.geometry.declare(kernel, "Geometry");
     pooling_.declare(kernel, "Pool");
@@ -75,15 +82,15 @@ class StemPlanner {
     if (pool_ != nullptr)
       kernel.add_functor("Pooled", pool_->program,
                          {.columns = conv_.n, .width = 8, .result = layout_.storage(output)});
-    kernel.set_pointer("weights", weights());
+    kernel.set_pointer("weights", tiling.uses_wgmma ? swizzled_weights() : weights());
     kernel.set_pointer("output", layout_.pointer(output));
     const std::int64_t turns = ceil_div(tiling.tiles, tiling.resident * layout_.target().multiprocessors);
     const Grid grid{.blocks = ceil_div(tiling.tiles, turns),
-                    .threads = 32 * bands_ * tiling.team,
+                    .threads = 32 * warps_of(tiling),
                     .shared_bytes = tiling.shared_bytes,
                     .resident = tiling.resident};
-    return {.name = text("stem{} {}x{}, {} warps", pool_ != nullptr ? " and pool" : "", tiling.height,
-                         tiling.width, bands_ * tiling.team),
+    return {.name = text("stem{} {}x{}, {} warps{}", pool_ != nullptr ? " and pool" : "", tiling.height,
+                         tiling.width, warps_of(tiling), tiling.uses_wgmma ? ", wgmma" : ""),
             .launches = {kernel.finish("stem", "stem", grid)}};
   }
 
@@ -91,16 +98,18 @@ class StemPlanner {
 
   bool estimate(Tiling& tiling) const {
     const Target& target = layout_.target();
+    if (tiling.uses_wgmma && (!target.is_hopper() || tiling.team % 4 != 0)) return false;
     const auto covered = [](const Geometry& window, int axis, std::int64_t outputs) {
       return (outputs - 1) * window.stride[axis] + (window.size[axis] - 1) * window.dilation[axis] + 1;
     };
     const std::int64_t conv_h = covered(pooling_, 1, tiling.height),
                        conv_w = covered(pooling_, 2, tiling.width);
     const std::int64_t patch = covered(conv_.geometry, 1, conv_h) * covered(conv_.geometry, 2, conv_w);
-    const std::int64_t warps = bands_ * tiling.team, fetches = ceil_div(patch, 32 * warps);
-    const std::int64_t registers = 9 * steps_ + fetches * conv_.channels + 72;
-    tiling.shared_bytes =
-        8 * round_up(patch, 2) + (pool_ != nullptr ? conv_h * conv_w * 64 * (bands_ | 1) : 0);
+    const std::int64_t warps = warps_of(tiling), fetches = ceil_div(patch, 32 * warps);
+    const std::int64_t registers =
+        fetches * conv_.channels + (tiling.uses_wgmma ? 5 * steps_ + 24 * bands_ + 32 : 9 * steps_ + 72);
+    tiling.shared_bytes = (tiling.uses_wgmma ? 2 * swizzled_size() : 0) + 8 * round_up(patch, 2) +
+                          (pool_ != nullptr ? conv_h * conv_w * 64 * (bands_ | 1) : 0);
     tiling.resident = std::min(
         {target.shared_bytes / (tiling.shared_bytes + 1024), 4 * (512 / registers) / warps, std::int64_t{8}});
     if (tiling.resident == 0 || registers > 255 || fetches > 16) return false;
@@ -109,7 +118,9 @@ class StemPlanner {
     const std::int64_t turns = ceil_div(tiling.tiles, target.multiprocessors),
                        together = std::min(turns, tiling.resident);
     const std::int64_t warp_work =
-        ceil_div(ceil_div(conv_h * conv_w, 16), tiling.team) * (28 * steps_ + 120) + 40 * fetches;
+        ceil_div(ceil_div(conv_h * conv_w, 16), tiling.team) *
+            (tiling.uses_wgmma ? (8 + 12 * bands_) * steps_ + 100 * bands_ : 28 * steps_ + 120) +
+        40 * fetches;
     const std::int64_t round =
         warp_work * std::max<std::int64_t>(2, ceil_div(warps * together, 4)) + (together > 1 ? 500 : 1500);
     tiling.cycles = static_cast<double>(ceil_div(turns, together) * round);
@@ -117,6 +128,23 @@ class StemPlanner {
   }
 
  private:
+  std::int64_t warps_of(const Tiling& tiling) const { return tiling.team * (tiling.uses_wgmma ? 1 : bands_); }
+  std::int64_t swizzled_size() const { return ceil_div(steps_, 4) * 32 * bands_ * 64; }
+
+  /// [4 steps][feature][64 of depth], with each row's 8 vectors permuted by the row's number.
+  Pointer swizzled_weights() const {
+    return packed_weight(
+        layout_, {&conv_}, *conv_.operand_type, swizzled_size(), text("swizzled stem {}", conv_.channels),
+        [size = swizzled_size(), rows = 32 * bands_, channels = conv_.channels](Packer& packer) {
+          for (std::int64_t at = 0; at < size; ++at) {
+            const std::int64_t row = at / 64 % rows, k = at / 64 / rows * 64 + (at % 64 ^ row % 8 * 8);
+            const std::int64_t tap = k / 16 * 4 + k % 8 / 2, channel = k % 16 / 8 * 2 + k % 2;
+            channel < channels ? packer.put(0, tap * channels + channel, neighbourly(row, 32))
+                               : packer.skip(1);
+          }
+        });
+  }
+
   Pointer weights() const {
     return packed_weight(layout_, {&conv_}, *conv_.operand_type, bands_ * steps_ * 32 * 16,
                          text("stem {}", conv_.channels),
@@ -150,7 +178,7 @@ Candidates stem_candidates(const Layout& layout, const Product& conv, const Grou
     return {};
   }
   const StemPlanner planner(layout, conv, prologue, pool);
-  return planner.applies() ? shortlist(layout, planner, 4) : Candidates();
+  return planner.applies() ? shortlist(layout, planner, 6) : Candidates();
 }
 
 }  // namespace tfkiln::cuda
