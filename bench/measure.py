@@ -9,7 +9,7 @@ import numpy as np
 
 from bench.seeded import Arrays
 
-TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 3e-2}
+TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 3e-2, "int8": 1e-1, "fp8": 1e-1}
 
 _REPEAT_SECONDS = 0.02
 _WARM_UP_CALLS = 3

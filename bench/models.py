@@ -58,6 +58,27 @@ def application(family: str, size: int | None = 224) -> keras.Model:
     return keras.Model({"image": image}, {"logits": model.output}, name=model.name)
 
 
+def resnet50_v1_5() -> keras.Model:
+    """MLPerf's ResNet-50, which strides in its 3x3 convolutions. Keras's does so in the 1x1 before them."""
+
+    def convolve(x: Tensor, features: int, size: int, stride: int = 1) -> Tensor:
+        if size > 1:
+            x = layers.ZeroPadding2D(size // 2)(x)
+        return layers.BatchNormalization()(layers.Conv2D(features, size, stride, use_bias=False)(x))
+
+    image = _image()
+    x = layers.ReLU()(convolve(image, 64, 7, 2))
+    x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
+    for width, blocks in ((64, 3), (128, 4), (256, 6), (512, 3)):
+        for block in range(blocks):
+            stride = 2 if block == 0 and width > 64 else 1
+            shortcut = convolve(x, 4 * width, 1, stride) if block == 0 else x
+            x = layers.ReLU()(convolve(layers.ReLU()(convolve(x, width, 1)), width, 3, stride))
+            x = layers.ReLU()(layers.Add()([shortcut, convolve(x, 4 * width, 1)]))
+    logits = layers.Dense(1000)(layers.GlobalAveragePooling2D()(x))
+    return keras.Model({"image": image}, {"logits": logits}, name="resnet50_v1_5")
+
+
 def _self_attention(x: Tensor, name: str, dropout: float, mask: Tensor = None) -> Tensor:
     attention = layers.MultiHeadAttention(_HEADS, _WIDTH // _HEADS, dropout=dropout, name=f"{name}_attention")
     return attention(x, x, attention_mask=mask)
@@ -162,6 +183,7 @@ BUILDERS: dict[str, Callable[[], keras.Model]] = {
     "densenet121": partial(application, "DenseNet121"),
     "inception_v3": partial(application, "InceptionV3", 299),
     "xception": partial(application, "Xception", 299),
+    "resnet50_v1_5": resnet50_v1_5,
     "bert_base_open": partial(bert_base, None),
     "resnet50_open": partial(application, "ResNet50", None),
     "mobilenet_v2_open": partial(application, "MobileNetV2", None),

@@ -24,6 +24,10 @@ def progress_line(result: Result) -> str:
         )
         if key in result
     ]
+    if result.get("eight_bit_share"):
+        figures.append(f"{result['eight_bit_share']:.1%} in 8 bits")
+    if result.get("lifted"):
+        figures.append(f"{len(result['lifted'])} layers lifted")
     if "memory_bytes" in result:
         figures.append(f"{result['memory_bytes'] / 2**20:.0f} MiB")
     return "{model} {batch} {precision} {runner}: ".format_map(result) + ", ".join(figures)

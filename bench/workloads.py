@@ -12,6 +12,8 @@ from bench.seeded import Arrays, Noise, integers, pictures
 # TensorFlow answers this many distinct samples; a larger batch repeats them in a shuffled order.
 SAMPLES = 8
 SAMPLE_SEED = 1
+# The samples that 8-bit engines are calibrated on, none of which is checked.
+RANGE_SEEDS = (3, 4)
 ANSWERS_FILE = "answers.npz"
 
 BERT_SEQUENCE = 128
@@ -82,7 +84,9 @@ WIDTH = {
 }
 # The same networks, exported with their sequence or image axes left open. They have no peers.
 OPEN = {f"{name}_open": HEADLINE[name] for name in ("bert_base", "resnet50", "mobilenet_v2")}
-WORKLOADS = HEADLINE | WIDTH | OPEN
+# For comparison with MLPerf's figures.
+MLPERF = {"resnet50_v1_5": Workload(partial(_images, scale=1), (128, 256, 512))}
+WORKLOADS = HEADLINE | WIDTH | OPEN | MLPERF
 
 
 def read_arrays(path: Path) -> Arrays:

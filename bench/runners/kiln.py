@@ -12,6 +12,7 @@ from bench.measure import milliseconds
 from bench.report import kernel_rows
 from bench.runners import Job, Runner
 from bench.seeded import Arrays
+from bench.workloads import RANGE_SEEDS, WORKLOADS
 
 
 class Kiln(Runner):
@@ -37,7 +38,14 @@ class Kiln(Runner):
 
     def _build(self) -> tfkiln.Engine:
         job = self.job
-        return tfkiln.build(job.folder, device=job.device, precision=job.precision, inputs=self.inputs)
+        options: dict[str, Any] = {"inputs": self.inputs}
+        if job.precision in ("int8", "fp8"):
+            # Neither calibration nor the guard may see the inputs that are checked.
+            options = {
+                "calibration": map(WORKLOADS[job.folder.name].samples, RANGE_SEEDS),
+                "shape": {key: values.shape for key, values in self.inputs.items()},
+            }
+        return tfkiln.build(job.folder, device=job.device, precision=job.precision, **options)
 
     def _free_gpu_bytes(self) -> int:
         if not self.job.on_gpu:
@@ -107,6 +115,10 @@ class Kiln(Runner):
 
     def details(self) -> dict[str, Any]:
         details = self._details | {"memory_bytes": self._engine.memory_bytes, "hardware": self._engine.device}
+        if self.job.precision != "fp32":
+            report = self._engine.precision_report()
+            details["eight_bit_share"] = report.eight_bit_share
+            details["lifted"] = [layer.name for layer in report.layers if layer.is_lifted]
         if self.job.on_gpu and self.job.timed:
             start = time.perf_counter()
             self._build()

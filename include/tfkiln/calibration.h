@@ -43,12 +43,12 @@ struct ValueRange {
 };
 
 struct CalibrationOptions {
-  /// Typical inputs, which also serve the guard. With no other source of ranges, BuildOptions::inputs stand
-  /// in for them.
+  /// Typical inputs, which also serve the guard. BuildOptions::inputs stand in for them, unless there is a
+  /// file to read or the model has quantisation nodes.
   BatchStream batches;
   CalibrationMethod method = CalibrationMethod::minmax;
   double percentile = 99.999;
-  /// With `batches`, the file to write. Without, the file to read, in tfkiln's format or TensorRT's.
+  /// If it exists it is read, in tfkiln's format or TensorRT's, in place of calibrating. Else it is written.
   std::string file;
   /// By tensor name, with or without ":0". These override every other source.
   std::map<std::string, ValueRange> ranges;
@@ -75,6 +75,8 @@ struct LayerPrecision {
   /// Of the input, if it has one.
   std::optional<ValueRange> range;
   double multiply_adds = 0;
+  /// Whether the guard chose the precision.
+  bool is_lifted = false;
 };
 
 /// What calibration and the guard have decided for an engine.

@@ -133,6 +133,11 @@ struct LoadOptions {
   /// As in BuildOptions; by default what the engine was built with.
   std::optional<bool> build_at_runtime;
   std::optional<std::size_t> cached_plans, cached_profiles, workspace_bytes;
+
+  /// As in BuildOptions, and read only if `precision` is not the one that the engine was built with.
+  std::vector<Tensors> inputs;
+  CalibrationOptions calibration;
+  GuardOptions guard;
 };
 
 namespace engine {
@@ -180,7 +185,7 @@ class TFKILN_API Engine {
   /// The CUDA ordinal; nothing on the CPU.
   std::optional<int> gpu() const;
   Precision precision() const;
-  /// Each layer's precision, for the latest planned inputs or else for the samples of the build.
+  /// Each layer's precision, for the shapes that were planned last.
   PrecisionReport precision_report() const;
   /// Runs `inputs` at the engine's precision and in FP32, and compares them after each layer.
   std::vector<LayerError> layer_errors(const Tensors& inputs) const;

@@ -10,6 +10,7 @@
 #include "conversions.h"
 #include "deployment.h"
 #include "dlpack.h"
+#include "precision.h"
 #include "tfkiln/tfkiln.h"
 #include "unlocked.h"
 
@@ -150,7 +151,7 @@ Engine build(nb::handle model, std::string device, std::string_view precision, s
              Strings tags, Strings fetch, Strings feed, int threads, const nb::list& inputs,
              const NamedRanges& shape, std::string_view profile_strategy, bool implicit_batch,
              bool build_at_runtime, std::size_t cached_plans, std::size_t cached_profiles,
-             std::size_t workspace_bytes) {
+             std::size_t workspace_bytes, nb::handle calibration) {
   BuildOptions options;
   options.device = std::move(device);
   options.precision = parse_precision(precision);
@@ -159,6 +160,8 @@ Engine build(nb::handle model, std::string device, std::string_view precision, s
   options.fetch = std::move(fetch);
   options.feed = std::move(feed);
   options.threads = threads;
+  options.calibration = calibration_options(calibration);
+  options.guard = guard_options(calibration);
   options.profile_strategy = parse_profile_strategy(profile_strategy);
   options.implicit_batch = implicit_batch;
   options.build_at_runtime = build_at_runtime;
@@ -261,6 +264,7 @@ void define_engine(nb::module_& module) {
   };
   nb::class_<Engine> type(module, "Engine", "A compiled model. Any number of threads may call it at once.");
   define_deployment(module, type);
+  define_precision(module, type);
   type.def_prop_ro("device", &Engine::device)
       .def_prop_ro("precision", [](const Engine& engine) { return to_string(engine.precision()); })
       .def_prop_ro("inputs", [](const Engine& engine) { return by_key(engine.inputs()); })
@@ -296,7 +300,8 @@ NB_MODULE(_native, module) {
   define_engine(module);
   module.def("build", build, "model"_a, "device"_a, "precision"_a, "signature"_a, "tags"_a, "fetch"_a,
              "feed"_a, "threads"_a, "inputs"_a, "shape"_a, "profile_strategy"_a, "implicit_batch"_a,
-             "build_at_runtime"_a, "cached_plans"_a, "cached_profiles"_a, "workspace_bytes"_a);
+             "build_at_runtime"_a, "cached_plans"_a, "cached_profiles"_a, "workspace_bytes"_a,
+             "calibration"_a);
   module.def("load", load, "path"_a, "device"_a, "precision"_a.none(), "threads"_a,
              "build_at_runtime"_a.none(), "cached_plans"_a.none(), "cached_profiles"_a.none(),
              "workspace_bytes"_a.none());

@@ -11,9 +11,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from . import _native
+from ._calibration import Ranges, Settings
 from ._cancellation import Cancellation
 from ._errors import Cancelled, DeviceError, Error, FileError, InputError, ModelError, UnsupportedError
-from ._native import Counters, DeviceTensor, Engine, ExportReport, KernelProfile, TensorSpec, __version__
+from ._native import (
+    Counters,
+    DeviceTensor,
+    Engine,
+    ExportReport,
+    KernelProfile,
+    LayerError,
+    LayerPrecision,
+    PrecisionReport,
+    TensorSpec,
+    __version__,
+)
 
 __all__ = [
     "Cancellation",
@@ -27,7 +39,10 @@ __all__ = [
     "FileError",
     "InputError",
     "KernelProfile",
+    "LayerError",
+    "LayerPrecision",
     "ModelError",
+    "PrecisionReport",
     "TensorSpec",
     "UnsupportedError",
     "__version__",
@@ -54,12 +69,19 @@ def build(
     cached_plans: int = 32,
     cached_profiles: int = 32,
     workspace_bytes: int = 0,
+    calibration: Mapping[str, Any] | Iterable[Any] | None = None,
+    calibration_method: str = "minmax",
+    percentile: float = 99.999,
+    calibration_file: str | os.PathLike[str] | None = None,
+    ranges: Ranges | None = None,
+    guard: bool = True,
+    error_budget: float | None = None,
 ) -> Engine:
     """Compiles a SavedModel folder or a GraphDef file.
 
     Args:
         device: "auto" (a GPU where one works), "cpu", "cuda", "cuda:N" or "reference".
-        precision: "fp32", "tf32", "bf16" or "fp16". Inputs and outputs keep the model's dtypes.
+        precision: "fp32", "tf32", "bf16", "fp16", "int8" or "fp8". Inputs and outputs keep their dtypes.
         signature: By default "serving_default", or else the only one.
         tags: Those of a SavedModel's meta graph, as a list or as "a,b".
         fetch: Tensors of a GraphDef to compute, or some of a signature's outputs.
@@ -74,6 +96,12 @@ def build(
         cached_plans: How many shapes keep their plans. The least recently used goes first.
         cached_profiles: The same for the profiles that calls add.
         workspace_bytes: The most scratch memory that one GPU kernel may use; 0 for no limit.
+        calibration: Batches of typical inputs, read once. Each is a dict, or an array for a lone input.
+        calibration_method: "minmax", "entropy" or "percentile", which reads `percentile`.
+        calibration_file: Read if it exists, in tfkiln's format or TensorRT's; else written.
+        ranges: By tensor name, (low, high) or a magnitude. These override every other source.
+        guard: Whether layers are lifted to a higher precision until the error on the data is within budget.
+        error_budget: The relative L2 error allowed in each output; by default by precision.
     """
     samples = [] if inputs is None else [inputs] if isinstance(inputs, Mapping) else list(inputs)
     return _native.build(
@@ -93,6 +121,9 @@ def build(
         cached_plans=_count("cached_plans", cached_plans),
         cached_profiles=_count("cached_profiles", cached_profiles),
         workspace_bytes=_count("workspace_bytes", workspace_bytes),
+        calibration=Settings(
+            calibration, calibration_method, percentile, calibration_file, ranges, guard, error_budget
+        ),
     )
 
 

@@ -36,6 +36,8 @@ std::string take_bytes(Tensors& outputs, const std::string& key) {
 
 void build_command(const Arguments& arguments) {
   check_destination(arguments.output, arguments, Engine::is_saved_at(arguments.model));
+  const std::string& tensorrt_output = arguments.calibration.tensorrt_output;
+  if (!tensorrt_output.empty()) check_destination(tensorrt_output, arguments);
   const auto [engine, samples] = open(arguments, /*is_rebuild=*/true);
   const bool has_samples = !arguments.inputs.empty() || !arguments.input_files.empty();
   if (!arguments.shape.empty()) {
@@ -46,9 +48,11 @@ void build_command(const Arguments& arguments) {
   if (has_samples) engine.add_profiles(samples);
   if (arguments.build_at_runtime == false && engine.profiles().empty())
     fail<InputError>("with --no-build-at-runtime, the engine needs --shape or --inputs to serve any call");
+  if (!tensorrt_output.empty()) engine.save_calibration(tensorrt_output, CalibrationFormat::tensorrt);
   engine.save(arguments.output);
 
   print("wrote {} for {} in {}", arguments.output, engine.device(), to_string(engine.precision()));
+  print_precisions(engine);
   for (const std::vector<TensorSpec>& plan : engine.planned_inputs()) print("planned for {}", describe(plan));
   for (const Shapes& profile : engine.profiles()) print("profile {}", describe(profile));
   if (!std::ranges::all_of(engine.inputs(), &TensorSpec::is_exact) && arguments.build_at_runtime != false) {

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "cli/precision.h"
 #include "tfkiln/tfkiln.h"
 
 namespace tfkiln::cli {
@@ -25,6 +26,7 @@ struct Arguments {
 
   std::string device = "auto";
   std::optional<Precision> precision;
+  CalibrationArguments calibration;
   std::string signature;
   std::vector<std::string> tags, fetch;
   int threads = 0;

@@ -95,6 +95,51 @@ void add_profile_flags(CLI::App& command, Arguments& arguments) {
       ->check(CLI::NonNegativeNumber);
 }
 
+/// NAME=LOW..HIGH or NAME=MAGNITUDE.
+void add_range(const std::string& value, CalibrationOptions& options) {
+  const auto number = [&](std::string_view digits) {
+    float parsed = 0;
+    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), parsed);
+    if (error == std::errc() && end == digits.end() && value.find('=') != std::string::npos) return parsed;
+    throw CLI::ValidationError("--range",
+                               text("expected NAME=LOW..HIGH or NAME=MAGNITUDE, got \"{}\"", value));
+  };
+  const std::size_t equals = value.rfind('=');
+  const std::string_view bounds = std::string_view(value).substr(equals + 1);
+  const std::size_t dots = bounds.find("..");
+  options.ranges[value.substr(0, equals)] =
+      dots == std::string_view::npos
+          ? ValueRange{-number(bounds), number(bounds)}
+          : ValueRange{number(bounds.substr(0, dots)), number(bounds.substr(dots + 2))};
+}
+
+void add_calibration_flags(CLI::App& command, CalibrationArguments& calibration) {
+  CalibrationOptions& options = calibration.options;
+  command.add_option("--calibration", calibration.data, "Batches of typical inputs, or folders of them")
+      ->type_name("NPZ");
+  const auto set_method = [&](const std::string& name) {
+    try {
+      options.method = parse_calibration_method(name);
+    } catch (const InputError& error) {
+      throw CLI::ValidationError("--calibration-method", error.what());
+    }
+  };
+  command.add_option_function<std::string>("--calibration-method", set_method,
+                                           "minmax, entropy or percentile");
+  command.add_option("--percentile", options.percentile, "For that method; by default 99.999");
+  command
+      .add_option("--calibration-file", options.file,
+                  "Read if it exists, in tfkiln's format or TensorRT's; else written")
+      ->type_name("PATH");
+  add_repeatable(command, "--range", "A tensor's range, as relu=0..6 or x=3.5",
+                 [&](const std::string& value) { add_range(value, options); })
+      ->type_name("NAME=RANGE");
+  command.add_option("--error-budget", calibration.guard.budget, "The relative error that the guard allows")
+      ->check(CLI::PositiveNumber);
+  command.add_flag("--guard,!--no-guard", calibration.guard.enabled,
+                   "Whether layers are lifted to meet the budget");
+}
+
 CLI::Option* add_input_flags(CLI::App& command, Arguments& arguments, const std::string& help) {
   auto* inputs =
       command.add_option("--inputs", arguments.inputs, help)->type_name("NPZ")->allow_extra_args(false);
@@ -120,8 +165,9 @@ void add_shared_flags(CLI::App& command, Arguments& arguments) {
       throw CLI::ValidationError("--precision", error.what());
     }
   };
-  command.add_option_function<std::string>("--precision", set_precision,
-                                           "fp32, tf32, bf16 or fp16; by default fp32, or an engine's own");
+  command.add_option_function<std::string>(
+      "--precision", set_precision,
+      "fp32, tf32, bf16, fp16, int8 or fp8; by default fp32, or an engine's own");
   command.add_option("--signature", arguments.signature, "A SavedModel's signature")->type_name("KEY");
   command.add_option("--tags", arguments.tags, "The tags of a SavedModel's meta graph")
       ->type_name("A,B")
@@ -157,6 +203,10 @@ void define_commands(CLI::App& app, Arguments& arguments) {
   add_input_flags(build, arguments, "A sample of the inputs to plan for (repeatable)");
   add_shape_flag(build, arguments);
   add_profile_flags(build, arguments);
+  build
+      .add_option("--export-tensorrt-calibration", arguments.calibration.tensorrt_output,
+                  "Also write the ranges in TensorRT's format")
+      ->type_name("PATH");
 
   CLI::App& run = add("run", "Run a model or an engine once", run_command);
   run.add_option("-o,--output", arguments.output, "Where the outputs go")->required()->type_name("NPZ");
@@ -188,6 +238,9 @@ void define_commands(CLI::App& app, Arguments& arguments) {
   add_shape_flag(onnx, arguments);
   onnx.add_flag("--external-data", arguments.external_data,
                 "Put the weights in a second file, even below 2 GiB");
+
+  for (CLI::App* command : {&build, &run, &verify, &bench, &onnx})
+    add_calibration_flags(*command, arguments.calibration);
 
   app.add_subcommand("ops", "List the supported TensorFlow ops, as Markdown")->callback([] {
     std::fputs(lower::op_manual().c_str(), stdout);

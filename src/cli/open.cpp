@@ -12,10 +12,20 @@
 namespace tfkiln::cli {
 namespace {
 
-Engine load_engine(const Arguments& arguments, bool is_rebuild) {
+bool changes_precision(const Arguments& arguments, bool is_rebuild) {
+  return is_rebuild && arguments.precision &&
+         *arguments.precision != inspect(arguments.model).engine->precision;
+}
+
+Engine load_engine(const Arguments& arguments, const std::vector<Tensors>& inputs, bool is_rebuild) {
   if (arguments.profile_strategy || arguments.implicit_batch) {
     fail<InputError>("the engine {} keeps its profile strategy and batch mode; build another from the model",
                      arguments.model);
+  }
+  if (arguments.calibration.is_given() && !changes_precision(arguments, is_rebuild)) {
+    fail<InputError>(
+        "the engine {} keeps its calibration; build another from the model, or at another precision",
+        arguments.model);
   }
   Engine engine = Engine::load(arguments.model, {.device = arguments.device,
                                                  .precision = is_rebuild ? arguments.precision : std::nullopt,
@@ -28,12 +38,16 @@ Engine load_engine(const Arguments& arguments, bool is_rebuild) {
                                                  .build_at_runtime = arguments.build_at_runtime,
                                                  .cached_plans = arguments.cached_plans,
                                                  .cached_profiles = arguments.cached_profiles,
-                                                 .workspace_bytes = arguments.workspace_bytes});
+                                                 .workspace_bytes = arguments.workspace_bytes,
+                                                 .inputs = inputs,
+                                                 .calibration = arguments.calibration.with_batches(),
+                                                 .guard = arguments.calibration.guard});
   check_precision(arguments, engine.precision());
   return engine;
 }
 
-Engine build_engine(const Arguments& arguments, std::span<const Tensors> samples) {
+Engine build_engine(const Arguments& arguments, std::span<const Tensors> samples,
+                    const std::vector<Tensors>& inputs) {
   std::vector<std::string> feed;
   for (const auto& entry : arguments.input_files) feed.push_back(entry.first);
   for (const auto& entry : arguments.shape) feed.push_back(entry.first);
@@ -47,8 +61,11 @@ Engine build_engine(const Arguments& arguments, std::span<const Tensors> samples
                         .fetch = arguments.fetch,
                         .feed = feed,
                         .threads = arguments.threads,
+                        .inputs = inputs,
                         .plan_ahead = false,
                         .progress = terminal_progress_bar(),
+                        .calibration = arguments.calibration.with_batches(),
+                        .guard = arguments.calibration.guard,
                         .profile_strategy = arguments.profile_strategy.value_or(defaults.profile_strategy),
                         .implicit_batch = arguments.implicit_batch,
                         .build_at_runtime = arguments.build_at_runtime.value_or(defaults.build_at_runtime),
@@ -74,6 +91,39 @@ Tensors read_input_files(std::span<const NamedPath> files, const Engine& engine)
   return tensors;
 }
 
+void add_input_files(const Arguments& arguments, const Engine& engine, std::vector<Tensors>& samples) {
+  for (const auto& [key, strings] : read_input_files(arguments.input_files, engine)) {
+    for (Tensors& sample : samples) {
+      if (!sample.emplace(key, strings).second) {
+        fail<InputError>("the input \"{}\" is given by both --inputs and --input-file", key);
+      }
+    }
+  }
+}
+
+/// Calibration and the guard get `inputs`.
+Engine open_engine(const Arguments& arguments, std::span<const Tensors> samples,
+                   const std::vector<Tensors>& inputs, bool is_rebuild) {
+  return Engine::is_saved_at(arguments.model) ? load_engine(arguments, inputs, is_rebuild)
+                                              : build_engine(arguments, samples, inputs);
+}
+
+/// A reduced precision needs its samples whole before the build, and input files take their rank from the
+/// model.
+Engine open_reduced(const Arguments& arguments, std::vector<Tensors>& samples, bool is_rebuild) {
+  if (!arguments.input_files.empty()) {
+    Arguments plain = arguments;
+    plain.device = "reference";
+    plain.precision.reset();
+    plain.calibration = {};
+    add_input_files(arguments, open_engine(plain, samples, {}, false), samples);
+  }
+  const bool has_samples = !arguments.inputs.empty() || !arguments.input_files.empty();
+  Engine engine = open_engine(arguments, samples, has_samples ? samples : std::vector<Tensors>(), is_rebuild);
+  if (!arguments.calibration.options.file.empty()) warn_of_unmatched(engine.precision_report());
+  return engine;
+}
+
 }  // namespace
 
 void check_destination(const std::string& path, const Arguments& arguments, bool may_replace_model) {
@@ -86,6 +136,8 @@ void check_destination(const std::string& path, const Arguments& arguments, bool
   }
   std::vector<fs::path> sources(arguments.inputs.begin(), arguments.inputs.end());
   for (const auto& entry : arguments.input_files) sources.emplace_back(entry.second);
+  sources.insert(sources.end(), arguments.calibration.data.begin(), arguments.calibration.data.end());
+  sources.emplace_back(arguments.calibration.options.file);
   if (!arguments.model.empty() && !may_replace_model) {
     sources.insert(sources.end(), {arguments.model, fs::path(arguments.model) / "saved_model.pb"});
   }
@@ -105,16 +157,11 @@ void check_precision(const Arguments& arguments, Precision built) {
 Opened open(const Arguments& arguments, bool is_rebuild) {
   std::vector<Tensors> samples(std::max<std::size_t>(arguments.inputs.size(), 1));
   std::ranges::transform(arguments.inputs, samples.begin(), read_arrays);
-  Engine engine = Engine::is_saved_at(arguments.model) ? load_engine(arguments, is_rebuild)
-                                                       : build_engine(arguments, samples);
+  const bool is_reduced = arguments.precision.value_or(Precision::fp32) != Precision::fp32;
+  Engine engine = is_reduced ? open_reduced(arguments, samples, is_rebuild)
+                             : open_engine(arguments, samples, {}, is_rebuild);
   if (arguments.device == "auto") std::fputs(text("device: {}\n", engine.device()).c_str(), stderr);
-  for (const auto& [key, strings] : read_input_files(arguments.input_files, engine)) {
-    for (Tensors& sample : samples) {
-      if (!sample.emplace(key, strings).second) {
-        fail<InputError>("the input \"{}\" is given by both --inputs and --input-file", key);
-      }
-    }
-  }
+  if (!is_reduced) add_input_files(arguments, engine, samples);
   return {std::move(engine), std::move(samples)};
 }
 

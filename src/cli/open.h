@@ -9,7 +9,8 @@
 namespace tfkiln::cli {
 
 struct Opened {
-  /// Nothing is planned yet, except the saved shapes of an engine that is rebuilt.
+  /// Nothing is planned yet, except the saved shapes of an engine that is rebuilt, and the samples of a
+  /// reduced-precision build.
   Engine engine;
   /// One for each --inputs, each with every --input-file; at least one, which may be empty.
   std::vector<Tensors> samples;

@@ -16,6 +16,7 @@ struct Comparison {
 };
 
 double default_tolerance(Precision precision) {
+  if (is_eight_bit(precision)) return 1e-1;
   return precision == Precision::fp32 ? 1e-4 : precision == Precision::bf16 ? 3e-2 : 1e-2;
 }
 
@@ -78,7 +79,9 @@ Comparison compare(const Tensor& got, const Tensor& want, double tolerance) {
 
 Tensors reference_outputs(Arguments arguments) {
   arguments.device = "reference";
-  const auto [engine, samples] = open(arguments);
+  arguments.precision = Precision::fp32;
+  arguments.calibration = {};
+  const auto [engine, samples] = open(arguments, /*is_rebuild=*/true);
   return engine.run(samples.front());
 }
 
@@ -110,6 +113,9 @@ void verify_command(const Arguments& arguments) {
   const Tensors outputs = engine.run(samples.front());
   expected =
       arguments.expected.empty() ? reference_outputs(arguments) : match_keys(expected, engine, arguments);
+
+  print_layer_errors(engine, samples.front());
+  print_precisions(engine);
 
   const double tolerance = arguments.tolerance.value_or(default_tolerance(engine.precision()));
   std::vector<std::string> wrong;

@@ -2,7 +2,7 @@ find_package(nlohmann_json REQUIRED)
 find_library(XXHASH_LIBRARY NAMES libxxhash.a xxhash REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-tfkiln_layer(engine tfkiln_runtime tfkiln_onnx tfkiln_cpu tfkiln_cuda nlohmann_json::nlohmann_json ${XXHASH_LIBRARY})
+tfkiln_layer(engine tfkiln_quantize tfkiln_onnx tfkiln_cpu tfkiln_cuda nlohmann_json::nlohmann_json ${XXHASH_LIBRARY})
 target_include_directories(tfkiln_engine SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(tfkiln_engine PRIVATE TFKILN_VERSION="${PROJECT_VERSION}")
 

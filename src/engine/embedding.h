@@ -17,6 +17,14 @@ struct Embedding {
 
   using State = Engine::State;
   static const State& state_of(const Engine& engine) { return *engine.state_; }
+
+ private:
+  using Graph = std::shared_ptr<const tf::FrozenGraph>;
+  using Plan = std::function<void(const Engine&)>;
+
+  /// Calibrates, and makes and plans engines until the guard accepts one. Of the options it reads the device,
+  /// the threads, the progress and all that concerns precision.
+  static Engine settle(const Graph& graph, EngineFile file, const BuildOptions& options, const Plan& plan);
 };
 
 }  // namespace tfkiln::engine

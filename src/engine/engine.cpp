@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "engine/device.h"
 #include "engine/embedding.h"
+#include "engine/precision_search.h"
 #include "engine/state.h"
 #include "tf/load.h"
 
@@ -58,17 +59,33 @@ engine::EngineFile file_of(const Engine& engine) {
   return file;
 }
 
+std::unique_ptr<plan::Backend> open_device_for(const engine::EngineFile& file, const BuildOptions& options) {
+  return engine::open_device(options.device, {.precision = file.precision,
+                                              .threads = options.threads,
+                                              .records = file.records,
+                                              .workspace_bytes = file.workspace_bytes,
+                                              .progress = options.progress,
+                                              .fp32_layers = file.recipe.fp32_layers()});
+}
+
 }  // namespace
 
-Engine::State::State(tf::FrozenGraph frozen, std::shared_ptr<plan::Backend> device, engine::EngineFile file)
-    : graph(std::make_shared<const tf::FrozenGraph>(std::move(frozen))),
+Engine::State::State(std::shared_ptr<const tf::FrozenGraph> frozen, std::shared_ptr<plan::Backend> device,
+                     engine::EngineFile file)
+    : graph(std::move(frozen)),
       backend(std::move(device)),
       inputs("input", graph->feeds),
       outputs("output", graph->fetches),
       saved(std::move(file)),
-      runner(graph, backend,
-             {.shapes = saved.policy,
-              .host_backend = backend->gpu() ? engine::open_device("cpu", {.threads = 1}) : nullptr}) {}
+      rewriter(saved.recipe, std::bind_front(&plan::Backend::gains_from_8_bits, backend)),
+      runner(graph, backend, runner_options(saved.policy)) {}
+
+runtime::RunnerOptions Engine::State::runner_options(const runtime::ShapePolicy& shapes) const {
+  runtime::RunnerOptions options{.shapes = shapes};
+  if (backend->gpu()) options.host_backend = engine::open_device("cpu", {.threads = 1});
+  if (saved.precision != Precision::fp32) options.rewrite = std::cref(rewriter);
+  return options;
+}
 
 std::vector<Array> Engine::State::bind(const Tensors& tensors) const { return inputs.bind(on_host(tensors)); }
 
@@ -84,28 +101,46 @@ std::vector<engine::InputTypes> Engine::State::plans() const {
 
 std::string_view version() { return TFKILN_VERSION; }
 
+Engine engine::Embedding::settle(const Graph& graph, EngineFile file, const BuildOptions& options,
+                                 const Plan& plan) {
+  // A missing device is reported before any calibration.
+  const quantize::Recipe earlier = std::exchange(file.recipe, {});
+  file.precision = options.precision;
+  std::shared_ptr<plan::Backend> backend = open_device_for(file, options);
+  PrecisionSearch search(graph, options, backend->gpu().has_value(), earlier);
+  for (;;) {
+    const quantize::Recipe opened_for = std::exchange(file.recipe, search.recipe());
+    if (file.recipe.fp32_layers() != opened_for.fp32_layers()) backend = open_device_for(file, options);
+    const auto state = std::make_shared<Engine::State>(graph, backend, file);
+    state->asked_for = {.device = options.device, .threads = options.threads};
+    plan(Engine(state));
+    const auto on_planned = [&](const quantize::Sample& sample) { return state->runner.rehearse(sample); };
+    std::optional<runtime::Runner> aside;
+    const auto on_any = [&](const quantize::Sample& sample) {
+      return (aside ? *aside : aside.emplace(graph, backend, state->runner_options({}))).rehearse(sample);
+    };
+    if (!search.confirm(on_planned, on_any)) continue;
+    state->saved.recipe = search.recipe();
+    return Engine(state);
+  }
+}
+
 Engine engine::Embedding::build(tf::FrozenGraph graph, const BuildOptions& options) {
-  EngineFile file{.precision = options.precision,
-                  .policy = {.strategy = options.profile_strategy,
+  EngineFile file{.policy = {.strategy = options.profile_strategy,
                              .implicit_batch = options.implicit_batch,
                              .build_at_runtime = options.build_at_runtime,
                              .cached_plans = options.cached_plans,
                              .cached_profiles = options.cached_profiles},
                   .workspace_bytes = options.workspace_bytes};
-  auto backend = open_device(options.device, {.precision = options.precision,
-                                              .threads = options.threads,
-                                              .workspace_bytes = options.workspace_bytes,
-                                              .progress = options.progress});
-  auto state = std::make_shared<State>(std::move(graph), std::move(backend), std::move(file));
-  state->asked_for = {.device = options.device, .threads = options.threads};
-  Engine built(std::move(state));
-  if (!options.shape.empty()) {
-    built.prepare(options.shape);
-  } else if (options.plan_ahead && options.inputs.empty()) {
-    built.prepare();
-  }
-  built.add_profiles(options.inputs);
-  return built;
+  return settle(std::make_shared<const tf::FrozenGraph>(std::move(graph)), std::move(file), options,
+                [&](const Engine& built) {
+                  if (!options.shape.empty()) {
+                    built.prepare(options.shape);
+                  } else if (options.plan_ahead && options.inputs.empty()) {
+                    built.prepare();
+                  }
+                  built.add_profiles(options.inputs);
+                });
 }
 
 Engine engine::Embedding::load(tf::FrozenGraph graph, EngineFile file, const LoadOptions& options) {
@@ -114,26 +149,38 @@ Engine engine::Embedding::load(tf::FrozenGraph graph, EngineFile file, const Loa
   policy.cached_plans = options.cached_plans.value_or(policy.cached_plans);
   policy.cached_profiles = options.cached_profiles.value_or(policy.cached_profiles);
   file.workspace_bytes = options.workspace_bytes.value_or(file.workspace_bytes);
-  file.precision = options.precision.value_or(file.precision);
-  auto backend = open_device(options.device, {.precision = file.precision,
-                                              .threads = options.threads,
-                                              .records = file.records,
-                                              .workspace_bytes = file.workspace_bytes,
-                                              .progress = options.progress});
-  auto state = std::make_shared<State>(std::move(graph), std::move(backend), std::move(file));
-  state->asked_for = {.device = options.device, .threads = options.threads};
-  state->runner.restore(profiles_of(state->saved), options.plan_ahead);
-  if (options.plan_ahead) {
-    const std::vector<InputTypes> plans = state->plans();
-    std::for_each(plans.rbegin(), plans.rend(), [&](const auto& types) { state->runner.prepare(types); });
+  const auto shared = std::make_shared<const tf::FrozenGraph>(std::move(graph));
+  const BuildOptions anew{.device = options.device,
+                          .precision = options.precision.value_or(file.precision),
+                          .threads = options.threads,
+                          .inputs = options.inputs,
+                          .progress = options.progress,
+                          .calibration = options.calibration,
+                          .guard = options.guard};
+  const auto restore = [&](const Engine& loaded) {
+    const Engine::State& state = *loaded.state_;
+    state.runner.restore(profiles_of(state.saved), options.plan_ahead);
+    if (!options.plan_ahead) return;
+    const std::vector<InputTypes> plans = state.plans();
+    std::for_each(plans.rbegin(), plans.rend(), [&](const auto& types) { state.runner.prepare(types); });
+  };
+  if (anew.precision != file.precision) {
+    return settle(shared, std::move(file), anew, [&](const Engine& loaded) {
+      restore(loaded);
+      loaded.add_profiles(options.inputs);
+    });
   }
-  return Engine(std::move(state));
+  auto backend = open_device_for(file, anew);
+  auto state = std::make_shared<State>(shared, std::move(backend), std::move(file));
+  state->asked_for = {.device = options.device, .threads = options.threads};
+  Engine loaded(std::move(state));
+  restore(loaded);
+  return loaded;
 }
 
 engine::EngineFile engine::Embedding::describe(const Engine& engine) {
   const Engine::State& state = *engine.state_;
   EngineFile file = state.saved;
-  file.version = EngineFile::current_version;
   file.device = engine.device();
   file.plans = state.plans();
   file.profiles = state.runner.profiles().all();

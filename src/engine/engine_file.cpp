@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "engine/ports.h"
+#include "quantize/calibration_file.h"
 #include "tfkiln/engine.h"
 
 namespace tfkiln::engine {
@@ -91,9 +92,13 @@ void read_shapes(const nlohmann::json& shapes, EngineFile& file) {
 std::string write_manifest(const EngineFile& file) {
   auto plans = nlohmann::json::array();
   for (const InputTypes& types : file.plans) plans.push_back(write_types(types));
-  return nlohmann::json{{"written_by", version()},      {"precision", to_string(file.precision)},
-                        {"device", file.device},        {"plans", plans},
-                        {"shapes", write_shapes(file)}, {"records", file.records.size()}}
+  return nlohmann::json{{"written_by", version()},
+                        {"precision", to_string(file.precision)},
+                        {"device", file.device},
+                        {"plans", plans},
+                        {"shapes", write_shapes(file)},
+                        {"records", file.records.size()},
+                        {"recipe", quantize::encode_recipe(file.recipe)}}
       .dump();
 }
 
@@ -104,6 +109,10 @@ std::size_t read_manifest(std::string_view source, EngineFile& file) {
   file.device = manifest.at("device");
   for (const auto& plan : manifest.at("plans")) file.plans.push_back(read_types(plan));
   if (manifest.contains("shapes")) read_shapes(manifest.at("shapes"), file);
+  file.recipe = {.precision = file.precision};
+  if (file.version > 1 || manifest.contains("recipe"))
+    file.recipe = quantize::decode_recipe(manifest.at("recipe").get<std::string>());
+  if (file.recipe.precision != file.precision) fail<FileError>("its ranges are for another precision");
   return manifest.at("records");
 }
 
@@ -168,7 +177,9 @@ auto with_pieces(const EngineFile& file, const Consumer& consume) {
   for (const auto& [key, value] : file.records) sections.insert(sections.end(), {key, value});
   for (const Tensor& blob : file.archive.blobs) sections.push_back(bytes_of(blob));
 
-  std::string header = std::string(magic) + encode(file.version) + encode<std::uint32_t>(sections.size());
+  // A reader of version 1 would ignore the recipe.
+  const std::uint32_t format = file.recipe.changes_layers() ? 2 : 1;
+  std::string header = std::string(magic) + encode(format) + encode<std::uint32_t>(sections.size());
   for (const std::string_view section : sections) header += encode<std::uint64_t>(section.size());
 
   static constexpr std::array<char, alignment> zeros{};

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "plan/backend.h"
+#include "quantize/recipe.h"
 #include "runtime/profiles.h"
 #include "tf/load.h"
 
@@ -15,8 +16,9 @@ namespace tfkiln::engine {
 using runtime::InputTypes;
 
 struct EngineFile {
-  static constexpr std::uint32_t current_version = 1;
+  static constexpr std::uint32_t current_version = 2;
 
+  /// Of a file that was read. One is written in the oldest version that holds it.
   std::uint32_t version = current_version;
   Precision precision = Precision::fp32;
   /// For information only.
@@ -25,6 +27,8 @@ struct EngineFile {
   std::vector<runtime::Profile> profiles;
   runtime::ShapePolicy policy;
   std::size_t workspace_bytes = 0;
+  /// For `precision`.
+  quantize::Recipe recipe;
   plan::Records records;
   tf::Archive archive;
 };

@@ -9,6 +9,7 @@
 #include "engine/reference.h"
 #include "ir/text.h"
 #include "passes/group.h"
+#include "quantize/stage_rewriter.h"
 #include "runtime/runner.h"
 #include "runtime/survey.h"
 #include "tf/load.h"
@@ -24,20 +25,22 @@ Placement placement_of(runtime::Verdict::Kind kind) {
 }
 
 std::vector<StageReport> print_stages(const std::shared_ptr<const tf::FrozenGraph>& graph,
-                                      const engine::InputTypes& types) {
+                                      const engine::InputTypes& types, const quantize::Recipe& recipe) {
   std::vector<StageReport> stages;
+  const quantize::StageRewriter rewriter(recipe, {});
   const runtime::Runner runner(graph, engine::make_reference_backend([&](const ir::Graph& stage) {
                                  const passes::FusedGraph fused = passes::fuse(stage);
                                  stages.push_back({ir::print(fused.graph), passes::to_text(fused)});
-                               }));
+                               }),
+                               {.rewrite = std::cref(rewriter)});
   stages.clear();  // Those of the initializers.
   runner.prepare(types);
   return stages;
 }
 
 /// `types` is what to go by if the options give no shapes; empty for examples.
-void examine(tf::FrozenGraph frozen, engine::InputTypes types, const InspectOptions& options,
-             Report& report) {
+void examine(tf::FrozenGraph frozen, engine::InputTypes types, const InspectOptions& options, Report& report,
+             const quantize::Recipe& recipe = {}) {
   const auto graph = std::make_shared<const tf::FrozenGraph>(std::move(frozen));
   const engine::Ports inputs("input", graph->feeds);
   report.selected = {{graph->tags.begin(), graph->tags.end()},
@@ -49,7 +52,7 @@ void examine(tf::FrozenGraph frozen, engine::InputTypes types, const InspectOpti
     report.nodes.push_back({verdict.node, verdict.op, placement_of(verdict.kind), verdict.reason});
   }
   if (options.ir && std::ranges::count(report.nodes, Placement::unsupported, &NodeReport::placement) == 0) {
-    report.stages = print_stages(graph, types.empty() ? runtime::example_inputs(*graph) : types);
+    report.stages = print_stages(graph, types.empty() ? runtime::example_inputs(*graph) : types, recipe);
   }
 }
 
@@ -72,7 +75,8 @@ Report inspect_engine(const std::string& path, const InspectOptions& options) {
   facts.build_at_runtime = file.policy.build_at_runtime;
   facts.kernel_records = file.records.size();
   Report report{.engine = std::move(facts)};
-  examine(std::move(graph), file.plans.empty() ? engine::InputTypes() : file.plans.front(), options, report);
+  examine(std::move(graph), file.plans.empty() ? engine::InputTypes() : file.plans.front(), options, report,
+          file.recipe);
   return report;
 }
 

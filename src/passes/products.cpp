@@ -25,7 +25,7 @@ bool has_constant_weights(const ir::Graph& graph, const ir::Node& node) {
 bool is_projection(const ir::Graph& graph, const ir::Node& node) {
   if (!node.is<ir::Dot>() || !has_constant_weights(graph, node)) return false;
   const ir::Type& weights = graph[node.operands[1]].type;
-  return weights.size() == weights.shape.back() * weights.shape.end()[-2];
+  return weights.dtype == node.type.dtype && weights.size() == weights.shape.back() * weights.shape.end()[-2];
 }
 
 Value as_matrix(Value x) { return ir::reshape(x, {x.size() / x.extent(-1), x.extent(-1)}); }
@@ -248,10 +248,9 @@ std::optional<ir::Graph> merge_groups(Rewriter& rewriter, const Groups& groups, 
 ir::Graph fold_affine(const ir::Graph& graph) {
   Rewriter rewriter(graph);
   return rewriter.run([&](NodeId id) {
-    const DType dtype = graph[id].type.dtype;
-    if (has_constant_weights(graph, graph[id]) && (dtype == DType::float32 || dtype == DType::float64)) {
-      fold_affine_after(rewriter, id);
-    }
+    if (!has_constant_weights(graph, graph[id])) return Value{};
+    const DType dtype = graph[graph[id].operands[1]].type.dtype;
+    if (dtype == DType::float32 || dtype == DType::float64) fold_affine_after(rewriter, id);
     return Value{};
   });
 }

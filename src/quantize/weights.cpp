@@ -1,0 +1,135 @@
+#include "quantize/weights.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "base/text.h"
+#include "ir/eight_bit.h"
+
+namespace tfkiln::quantize {
+namespace {
+
+using Sources = std::span<const Tensor>;
+
+/// Weights as a matrix [depth, features], whose rows take the input's steps in turn.
+struct Matrix {
+  explicit Matrix(Sources sources)
+      : data(sources[0].values<float>().data()),
+        features(sources[0].shape().back()),
+        depth(sources[0].size() / features),
+        input_steps(sources[1].values<float>()) {}
+
+  const float* row(std::int64_t number) const { return data + number * features; }
+  float step(std::int64_t number) const { return input_steps[number % input_steps.size()]; }
+
+  const float* data;
+  std::int64_t features, depth;
+  std::span<const float> input_steps;
+};
+
+/// The step at which a feature's weights are all int8 levels, if there is one.
+std::optional<float> grid_step(const Matrix& matrix, std::int64_t feature, float peak) {
+  constexpr float tolerance = 2e-3F;
+  const auto fits = [&](float step) {
+    for (std::int64_t row = 0; row < matrix.depth; ++row) {
+      const float level = matrix.row(row)[feature] * matrix.step(row) / step;
+      if (std::abs(level - std::rint(level)) > tolerance || level > 127.5F) return false;
+    }
+    return true;
+  };
+  // Only a negative weight can be 128 steps large, and a batch norm may have changed its sign.
+  if (fits(-peak / 128)) return -peak / 128;
+  for (int count = 128; count > 0; --count) {
+    if (const float step = peak / static_cast<float>(count); fits(step)) return step;
+  }
+  return std::nullopt;
+}
+
+Tensor compute_steps(const Matrix& matrix, float largest_level, bool keeps_grid) {
+  Tensor result = Tensor::zeros(DType::float32, {matrix.features});
+  float* peaks = result.values<float>().data();
+  for (std::int64_t row = 0; row < matrix.depth; ++row) {
+    const float* weights = matrix.row(row);
+    const float step = matrix.step(row);
+    for (std::int64_t i = 0; i < matrix.features; ++i) {
+      // A NaN stays, and reaches the results through the step.
+      const float magnitude = std::abs(weights[i] * step);
+      peaks[i] = magnitude > peaks[i] || std::isnan(magnitude) ? magnitude : peaks[i];
+    }
+  }
+  constexpr float least_peak = 1e-33F;
+  for (std::int64_t i = 0; i < matrix.features; ++i) {
+    const float peak = std::max(peaks[i], least_peak);
+    peaks[i] = (keeps_grid ? grid_step(matrix, i, peak) : std::nullopt).value_or(peak / largest_level);
+  }
+  return result;
+}
+
+Tensor compute_levels(const Matrix& matrix, std::span<const float> steps, DType dtype) {
+  constexpr std::int64_t block_size = 1 << 14;
+  Tensor result(dtype, {matrix.depth, matrix.features});
+  const std::int64_t block_rows = std::max<std::int64_t>(1, block_size / matrix.features);
+  for (std::int64_t first = 0; first < matrix.depth; first += block_rows) {
+    const Tensor block(DType::float32, {std::min(block_rows, matrix.depth - first), matrix.features});
+    float* scaled = block.values<float>().data();
+    for (std::int64_t row = first; row < first + block.shape()[0]; ++row, scaled += matrix.features) {
+      const float* weights = matrix.row(row);
+      const float step = matrix.step(row);
+      for (std::int64_t i = 0; i < matrix.features; ++i) scaled[i] = weights[i] * step / steps[i];
+    }
+    std::memcpy(&result.values<std::byte>()[first * matrix.features], ir::quantize(block, dtype).data(),
+                block.size());
+  }
+  return result;
+}
+
+Tensor compute_sums(Sources sources) {
+  const std::int64_t features = sources[0].shape().back();
+  // Exact, since no sum passes 2^23.
+  Tensor result = Tensor::zeros(DType::float32, {features});
+  float* sums = result.values<float>().data();
+  for (std::span rows = sources[0].values<std::int8_t>(); !rows.empty(); rows = rows.subspan(features)) {
+    for (std::int64_t i = 0; i < features; ++i) sums[i] += static_cast<float>(rows[i]);
+  }
+  return result;
+}
+
+ir::Type feature_vector(const ir::Constant& weights) {
+  return {DType::float32, {weights.type().shape.back()}};
+}
+
+}  // namespace
+
+Weights::Weights(ir::Constant floats, const Coding& input, bool keeps_grid)
+    : floats_(std::move(floats)),
+      input_steps_(vector_of(input.steps)),
+      dtype_(input.dtype == DType::float8 ? DType::float8 : DType::int8),
+      keeps_grid_(keeps_grid) {}
+
+ir::Constant Weights::finest_steps() const {
+  const float largest = dtype_ == DType::float8 ? ir::largest_float8 : 127;
+  return ir::Constant::derive(feature_vector(floats_),
+                              text("steps for {} levels, grid {}", largest, keeps_grid_),
+                              {floats_, input_steps_}, [largest, grid = keeps_grid_](Sources sources) {
+                                return compute_steps(Matrix(sources), largest, grid);
+                              });
+}
+
+ir::Constant Weights::levels(const ir::Constant& steps) const {
+  return ir::Constant::derive({dtype_, floats_.type().shape}, "levels", {floats_, input_steps_, steps},
+                              [dtype = dtype_](Sources sources) {
+                                return compute_levels(Matrix(sources), sources[2].values<float>(), dtype);
+                              });
+}
+
+ir::Constant feature_sums(const ir::Constant& levels) {
+  return ir::Constant::derive(feature_vector(levels), "feature sums", {levels}, compute_sums);
+}
+
+Tensor vector_of(std::span<const float> values) {
+  return Tensor::copy_of(DType::float32, {std::ssize(values)}, values.data());
+}
+
+}  // namespace tfkiln::quantize
