@@ -43,22 +43,12 @@ RangeCompiler::RangeCompiler(Commons& commons, Target target, RecordStore& recor
       }) {}
 
 void RangeCompiler::cover(const plan::Range& range) {
-  constexpr std::size_t probes_at_once = 16;
   const std::scoped_lock lock(mutex_);
   const auto tuned = lay_out_samples(range, target_, 0, range.tuned);
   std::string graphs;
   for (const auto& layout : tuned) graphs += ir::print(layout->graph());
   if (const std::string name = ir::fingerprint(graphs); !repertoire_.ranges.contains(name)) {
-    for (const auto& layout : tuned) {
-      planner_.study(*layout);
-      catch_up();
-    }
-    for (const auto& layout : tuned) planner_.secure(*layout);
-    for (std::size_t first = range.tuned; first < range.count; first += probes_at_once) {
-      const std::size_t end = std::min(first + probes_at_once, range.count);
-      for (const auto& layout : lay_out_samples(range, target_, first, end)) planner_.secure(*layout);
-      if (progress_) progress_("probing shapes", end, range.count);
-    }
+    learn(range, tuned);
     repertoire_.ranges.insert(name);
     is_recorded_ = false;
   }
@@ -69,6 +59,30 @@ void RangeCompiler::cover(const plan::Range& range) {
     if (auto function = code.load_recorded(key)) functions_[key] = std::move(function);
   }
   hold_weights(tuned);
+}
+
+void RangeCompiler::learn(const plan::Range& range, std::span<const std::unique_ptr<Layout>> tuned) {
+  constexpr std::size_t probes_at_once = 16;
+  constexpr double worth_a_study = 0.06;
+  const auto study = [&](Layout& layout) {
+    planner_.study(layout);
+    catch_up();
+  };
+  for (const auto& layout : tuned) study(*layout);
+  for (const auto& layout : tuned) planner_.secure(*layout);
+  // Between the tuned sizes, the known tiles may leave much of the GPU idle.
+  std::size_t studies_left = range.tuned;
+  for (std::size_t first = range.tuned; first < range.count; first += probes_at_once) {
+    const std::size_t end = std::min(first + probes_at_once, range.count);
+    for (const auto& layout : lay_out_samples(range, target_, first, end)) {
+      if (studies_left > 0 && planner_.promise(*layout) > worth_a_study) {
+        study(*layout);
+        --studies_left;
+      }
+      planner_.secure(*layout);
+    }
+    if (progress_) progress_("probing shapes", end, range.count);
+  }
 }
 
 Schedule RangeCompiler::schedule(Layout& layout) {

@@ -22,6 +22,7 @@ class RangeCompiler {
 
  private:
   CodeLibrary open_library() { return {commons_.device, target_, records_, progress_, &functions_}; }
+  void learn(const plan::Range& range, std::span<const std::unique_ptr<Layout>> tuned);
   /// Compiles and loads what the planner has admitted, and records the repertoire if it has changed.
   void catch_up();
   void hold_weights(std::span<const std::unique_ptr<Layout>> samples);

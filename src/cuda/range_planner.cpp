@@ -19,7 +19,7 @@ void RangePlanner::admit(const Candidate& candidate) {
 
 void RangePlanner::study(Layout& layout) {
   // A runner-up may well be the best at the sizes nearby.
-  constexpr double close = 1.1;
+  constexpr double close = 1.15;
   const std::vector<Task> tasks = tasks_for(layout, Search::Aim::explore);
   const std::vector<std::vector<double>> times = timer_(layout, tasks);
   for (std::size_t i = 0; i < tasks.size(); ++i) {
@@ -29,6 +29,25 @@ void RangePlanner::study(Layout& layout) {
       if (times[i][j] <= close * std::ranges::min(times[i])) admit(tasks[i].candidates[j]);
     }
   }
+}
+
+double RangePlanner::promise(Layout& layout) const {
+  const auto is_known = [&](const Candidate& candidate) { return repertoire_.has(candidate); };
+  double total = 0, saving = 0;
+  for (const Task& task : tasks_for(layout, Search::Aim::explore)) {
+    const Candidate& known = task.candidates[fastest(task, is_known)];
+    const double now = repertoire_.microseconds(known.recipe, known.cycles);
+    double best = now;
+    for (const Candidate& other : task.candidates) {
+      if (other.recipe.problem != known.recipe.problem) continue;
+      best = std::min(best, repertoire_.is_timed(other.recipe)
+                                ? repertoire_.microseconds(other.recipe, other.cycles)
+                                : now * other.cycles / known.cycles);
+    }
+    total += now;
+    saving += now - best;
+  }
+  return total > 0 ? saving / total : 0;
 }
 
 std::vector<Task> RangePlanner::timed_tasks(Layout& layout, Search::Aim aim) {

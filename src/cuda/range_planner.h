@@ -28,6 +28,8 @@ class RangePlanner {
 
   /// Times the likeliest candidates at these sizes, and admits the fastest.
   void study(Layout& layout);
+  /// The share of the time at these sizes that a study might save, by the estimates.
+  double promise(Layout& layout) const;
   /// Admits the best recipes for these sizes, and general ones for sizes that are alike in their structure.
   void secure(Layout& layout);
   /// Takes the fastest kernels in the repertoire, and admits new ones only for tasks that none of it fits.

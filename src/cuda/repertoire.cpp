@@ -89,12 +89,16 @@ void Repertoire::note_time(const Candidate& candidate, double microseconds) {
   problems_[candidate.recipe.problem][candidate.recipe.knobs].times[candidate.cycles] = microseconds;
 }
 
+bool Repertoire::is_timed(const Recipe& recipe) const {
+  const Experience* experience = find(recipe);
+  return experience != nullptr && !experience->times.empty();
+}
+
 double Repertoire::microseconds(const Recipe& recipe, double cycles) const {
   constexpr double untimed_cycles_per_microsecond = 500, doubt_per_octave = 0.06;
-  const Experience* experience = find(recipe);
-  if (experience == nullptr || experience->times.empty()) return cycles / untimed_cycles_per_microsecond;
+  if (!is_timed(recipe)) return cycles / untimed_cycles_per_microsecond;
   double sum = 0, weights = 0, nearest = std::numeric_limits<double>::infinity();
-  for (const auto& [tried, time] : experience->times) {
+  for (const auto& [tried, time] : find(recipe)->times) {
     const double distance = octaves_between(tried, cycles), weight = 1 / (distance * distance + 0.01);
     sum += weight * time / tried;
     weights += weight;

@@ -29,6 +29,7 @@ class Repertoire {
   void note_time(const Candidate& candidate, double microseconds);
   /// The estimate, corrected by how wrong it was at the nearest sizes. Pessimistic for a recipe never timed.
   double microseconds(const Recipe& recipe, double cycles) const;
+  bool is_timed(const Recipe& recipe) const;
   /// Whether any recipe for the candidate's problem was timed at a comparable size.
   bool has_times_near(const Candidate& candidate) const;
 
