@@ -68,6 +68,8 @@ struct Launch {
   std::vector<TensorMap> maps;
   /// The values of the source's `Size`s.
   std::vector<std::uint32_t> sizes;
+  /// Those of them that bear on its time, as text.
+  std::string extents;
   /// Set for a library call. Throws DeviceError if the library is missing or declines.
   std::function<LibraryCall()> open_library;
 };

@@ -102,7 +102,7 @@ class Tuner {
     for (const Candidate& candidate : tasks_[task].candidates) {
       for (const Launch& launch : candidate.launches)
         identity +=
-            text("{} {} {}", kernel_key(launch.source, layout_.target()), launch.blocks, join(launch.sizes));
+            text("{} {} {}", kernel_key(launch.source, layout_.target()), launch.blocks, launch.extents);
     }
     const auto [entry, is_new] = by_key_.try_emplace("times-" + ir::fingerprint(identity), contests_.size());
     if (is_new) contests_.push_back({.key = entry->first});

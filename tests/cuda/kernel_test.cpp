@@ -43,7 +43,8 @@ cuda::Target target_for(const KernelCase& test, const Mode& mode) {
   return {.capability = mode.capability,
           .multiprocessors = test.multiprocessors,
           .shared_bytes = shared_kib * 1024,
-          .precision = mode.precision};
+          .precision =
+              test.operands.empty() || mode.precision != Precision::fp16 ? mode.precision : Precision::int8};
 }
 
 /// Graphs are quantised after they have been simplified.

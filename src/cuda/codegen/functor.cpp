@@ -1,12 +1,14 @@
 #include "cuda/codegen/functor.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <limits>
 #include <utility>
 
 #include "base/dtype.h"
 #include "cuda/codegen/addressing.h"
+#include "ir/eight_bit.h"
 #include "ir/evaluate.h"
 
 namespace tfkiln::cuda {
@@ -169,19 +171,24 @@ class FunctorPrinter {
     }
   }
 
-  /// A constant may come from a size, as a mean's divisor does. Zeros and exponents are worth compiling in.
+  /// A constant may come from a size, as a mean's divisor does, or be a scale of one 8-bit layer among many
+  /// alike. Zeros and exponents are worth compiling in.
   std::string print_constant(int i) {
     const Tensor& value = program_[i].value;
     const auto is_its_power = [&](const Instruction& step) {
       return step.kind == Kind::map && step.op == ScalarOp::pow && step.arguments[1] == i;
     };
     const std::uint64_t bits = bits_of(value);
-    if (!kernel_.layout().is_ranged() || bits == 0 || std::ranges::any_of(program_, is_its_power))
+    const auto is_byte = [](const Instruction& step) { return ir::is_eight_bit(step.dtype); };
+    const bool may_vary =
+        kernel_.layout().is_ranged() ||
+        (is_eight_bit(kernel_.layout().target().precision) && std::ranges::any_of(program_, is_byte));
+    if (!may_vary || bits == 0 || bits == std::bit_cast<std::uint32_t>(-0.0F) ||
+        std::ranges::any_of(program_, is_its_power))
       return print_literal(value);
     const DType wide = widened(value.dtype());
-    std::string given = text("u32({})", kernel_.size(static_cast<std::uint32_t>(bits)));
-    if (size_of(wide) == 8)
-      given += text(" | u64(u32({})) << 32", kernel_.size(static_cast<std::int64_t>(bits >> 32)));
+    std::string given = text("u32({})", kernel_.argument(static_cast<std::uint32_t>(bits)));
+    if (size_of(wide) == 8) given += text(" | u64(u32({})) << 32", kernel_.argument(bits >> 32));
     return from_bits(wide, given);
   }
 

@@ -31,10 +31,16 @@ void KernelWriter::set_sizes(Constants sizes) {
 }
 
 std::string KernelWriter::size(std::int64_t value) {
+  if (!layout_.is_ranged()) return text("Index({})", value);
+  launch_.extents += (launch_.extents.empty() ? "" : ", ") + std::to_string(value);
+  return argument(static_cast<std::uint32_t>(value));
+}
+
+std::string KernelWriter::argument(std::uint32_t value) {
   // A kernel's parameters are limited to 32 KiB.
-  constexpr std::size_t most_sizes = 1024;
-  if (!layout_.is_ranged() || launch_.sizes.size() == most_sizes) return text("Index({})", value);
-  launch_.sizes.push_back(static_cast<std::uint32_t>(value));
+  constexpr std::size_t most_arguments = 1024;
+  if (launch_.sizes.size() == most_arguments) return text("{}U", value);
+  launch_.sizes.push_back(value);
   return text("Size<{}>()", launch_.sizes.size() - 1);
 }
 

@@ -54,6 +54,8 @@ class KernelWriter {
   void set_sizes(Constants sizes);
   /// C++ for such a number.
   std::string size(std::int64_t value);
+  /// C++ for a number that comes with the launch, so that kernels which differ in nothing else are one.
+  std::string argument(std::uint32_t value);
   void set_type(std::string_view name, DType dtype);
   /// Makes `name` the position of the pointer among the arguments.
   void set_pointer(std::string_view name, Pointer pointer);
