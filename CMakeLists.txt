@@ -38,11 +38,13 @@ add_subdirectory(src/onnx)
 add_subdirectory(src/cpu)
 add_subdirectory(src/cuda)
 add_subdirectory(src/engine)
+add_subdirectory(src/convert)
+add_subdirectory(src/tensorflow_op)
 add_subdirectory(src/cli)
 add_subdirectory(python)
 
 # All that users get, without the tests.
-add_custom_target(product DEPENDS tfkiln_cli tfkiln_python)
+add_custom_target(product DEPENDS tfkiln_cli tfkiln_python tfkiln_tensorflow_op)
 
 enable_testing()
 add_subdirectory(tests)

@@ -8,6 +8,7 @@
 // IWYU pragma: begin_exports
 #include "tfkiln/calibration.h"
 #include "tfkiln/cancel.h"
+#include "tfkiln/convert.h"
 #include "tfkiln/engine.h"
 #include "tfkiln/error.h"
 #include "tfkiln/export.h"

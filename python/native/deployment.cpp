@@ -40,7 +40,7 @@ ExportReport export_to(const Engine& engine, nb::handle file, nb::handle shape, 
   Borrower borrower;
   ExportOptions options;
   options.shape =
-      to_shapes(nb::cast<NamedRanges>(nb::module_::import_("tfkiln").attr("_named_ranges")(shape)));
+      to_shapes(nb::cast<NamedRanges>(nb::module_::import_("tfkiln._options").attr("named_ranges")(shape)));
   if (!inputs.is_none()) options.inputs = host_tensors(inputs, borrower);
   options.external_data = external_data;
   const std::string path = to_path(file);

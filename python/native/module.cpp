@@ -8,6 +8,7 @@
 #include "arrays.h"
 #include "base/text.h"
 #include "conversions.h"
+#include "convert.h"
 #include "deployment.h"
 #include "dlpack.h"
 #include "precision.h"
@@ -298,6 +299,7 @@ NB_MODULE(_native, module) {
   define_records(module);
   define_device_tensor(module);
   define_engine(module);
+  define_convert(module);
   module.def("build", build, "model"_a, "device"_a, "precision"_a, "signature"_a, "tags"_a, "fetch"_a,
              "feed"_a, "threads"_a, "inputs"_a, "shape"_a, "profile_strategy"_a, "implicit_batch"_a,
              "build_at_runtime"_a, "cached_plans"_a, "cached_profiles"_a, "workspace_bytes"_a,

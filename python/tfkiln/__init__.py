@@ -5,17 +5,20 @@ logits = engine(images=batch)["logits"]
 """
 
 import importlib.util
-import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from . import _native
+from . import _export, _native, _options
 from ._calibration import Ranges, Settings
 from ._cancellation import Cancellation
+from ._convert import convert
 from ._errors import Cancelled, DeviceError, Error, FileError, InputError, ModelError, UnsupportedError
 from ._native import (
+    ConversionReport,
+    ConvertedModel,
     Counters,
+    Cut,
     DeviceTensor,
     Engine,
     ExportReport,
@@ -23,6 +26,7 @@ from ._native import (
     LayerError,
     LayerPrecision,
     PrecisionReport,
+    Segment,
     TensorSpec,
     __version__,
 )
@@ -30,7 +34,10 @@ from ._native import (
 __all__ = [
     "Cancellation",
     "Cancelled",
+    "ConversionReport",
+    "ConvertedModel",
     "Counters",
+    "Cut",
     "DeviceError",
     "DeviceTensor",
     "Engine",
@@ -43,16 +50,18 @@ __all__ = [
     "LayerPrecision",
     "ModelError",
     "PrecisionReport",
+    "Segment",
     "TensorSpec",
     "UnsupportedError",
     "__version__",
     "build",
+    "convert",
     "load",
 ]
 
 
 def build(
-    model: str | os.PathLike[str],
+    model: str | os.PathLike[str] | Any,
     *,
     device: str = "auto",
     precision: str = "fp32",
@@ -77,7 +86,7 @@ def build(
     guard: bool = True,
     error_budget: float | None = None,
 ) -> Engine:
-    """Compiles a SavedModel folder or a GraphDef file.
+    """Compiles a SavedModel folder, a GraphDef file, a Keras model or its file, or a concrete function.
 
     Args:
         device: "auto" (a GPU where one works), "cpu", "cuda", "cuda:N" or "reference".
@@ -103,28 +112,28 @@ def build(
         guard: Whether layers are lifted to a higher precision until the error on the data is within budget.
         error_budget: The relative L2 error allowed in each output; by default by precision.
     """
-    samples = [] if inputs is None else [inputs] if isinstance(inputs, Mapping) else list(inputs)
-    return _native.build(
-        os.fsencode(model),
-        device=device,
-        precision=precision,
-        signature=signature or "",
-        tags=tags.split(",") if isinstance(tags, str) else list(tags or ()),
-        fetch=_names(fetch),
-        feed=_names(feed),
-        threads=threads,
-        inputs=samples,
-        shape=_named_ranges(shape),
-        profile_strategy=profile_strategy,
-        implicit_batch=bool(implicit_batch),
-        build_at_runtime=bool(build_at_runtime),
-        cached_plans=_count("cached_plans", cached_plans),
-        cached_profiles=_count("cached_profiles", cached_profiles),
-        workspace_bytes=_count("workspace_bytes", workspace_bytes),
-        calibration=Settings(
-            calibration, calibration_method, percentile, calibration_file, ranges, guard, error_budget
-        ),
-    )
+    with _export.as_path(model) as path:
+        return _native.build(
+            path,
+            device=device,
+            precision=precision,
+            signature=signature or "",
+            tags=_options.tags(tags),
+            fetch=_options.names(fetch),
+            feed=_options.names(feed),
+            threads=threads,
+            inputs=_options.samples(inputs),
+            shape=_options.named_ranges(shape),
+            profile_strategy=profile_strategy,
+            implicit_batch=bool(implicit_batch),
+            build_at_runtime=bool(build_at_runtime),
+            cached_plans=_options.count("cached_plans", cached_plans),
+            cached_profiles=_options.count("cached_profiles", cached_profiles),
+            workspace_bytes=_options.count("workspace_bytes", workspace_bytes),
+            calibration=Settings(
+                calibration, calibration_method, percentile, calibration_file, ranges, guard, error_budget
+            ),
+        )
 
 
 def load(
@@ -148,9 +157,9 @@ def load(
         precision=precision,
         threads=threads,
         build_at_runtime=None if build_at_runtime is None else bool(build_at_runtime),
-        cached_plans=cached_plans and _count("cached_plans", cached_plans),
-        cached_profiles=cached_profiles and _count("cached_profiles", cached_profiles),
-        workspace_bytes=workspace_bytes and _count("workspace_bytes", workspace_bytes),
+        cached_plans=cached_plans and _options.count("cached_plans", cached_plans),
+        cached_profiles=cached_profiles and _options.count("cached_profiles", cached_profiles),
+        workspace_bytes=workspace_bytes and _options.count("workspace_bytes", workspace_bytes),
     )
 
 
@@ -166,32 +175,6 @@ def _offer_nvidia_wheels() -> None:
     if sites:
         listed = os.environ.get("TFKILN_NVIDIA_PATH", "").split(os.pathsep)
         os.environ["TFKILN_NVIDIA_PATH"] = os.pathsep.join(dict.fromkeys(filter(None, listed + sites)))
-
-
-def _count(option: str, value: int) -> int:
-    if not 0 <= operator.index(value) < 2**63:
-        raise InputError(f"{option} is {value}; expected a count from 0 to 2**63 - 1")
-    return value
-
-
-def _names(names: str | Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
-
-
-def _named_ranges(
-    shape: Mapping[str, Sequence[int | tuple[int, int]]] | None,
-) -> list[tuple[str, list[tuple[int, int]]]]:
-    return [(key, _ranges(key, extents)) for key, extents in (shape or {}).items()]
-
-
-def _ranges(key: str, extents: Sequence[int | tuple[int, int]]) -> list[tuple[int, int]]:
-    try:
-        pairs = [extent if isinstance(extent, tuple | list) else (extent, extent) for extent in extents]
-        return [(operator.index(low), operator.index(high)) for low, high in pairs]
-    except (TypeError, ValueError):
-        raise InputError(
-            f'the shape for "{key}" is {extents!r}; expected sizes or (low, high) pairs'
-        ) from None
 
 
 _offer_nvidia_wheels()

@@ -10,4 +10,4 @@ target_link_libraries(tfkiln_cli PRIVATE tfkiln tfkiln_base CLI11::CLI11 indicat
                       nlohmann_json::nlohmann_json ${ZIP_LIBRARY})
 set_target_properties(tfkiln_cli PROPERTIES OUTPUT_NAME tfkiln)
 tfkiln_ship(tfkiln_cli bin)
-set_source_files_properties(main.cpp bench.cpp inspect.cpp progress_bar.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(main.cpp bench.cpp inspect.cpp picture.cpp progress_bar.cpp PROPERTIES COMPILE_OPTIONS -O0)

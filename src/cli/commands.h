@@ -13,6 +13,13 @@ namespace tfkiln::cli {
 /// KEY=PATH.
 using NamedPath = std::pair<std::string, std::string>;
 
+struct ConversionArguments {
+  std::optional<int> minimum_segment_size;
+  std::vector<std::string> deny;
+  bool static_engine = true, fallback = true, use_calibration = true;
+  std::string picture;
+};
+
 /// The command line. Each command reads the flags that it offers.
 struct Arguments {
   std::string model, output, expected;
@@ -27,6 +34,7 @@ struct Arguments {
   std::string device = "auto";
   std::optional<Precision> precision;
   CalibrationArguments calibration;
+  ConversionArguments conversion;
   std::string signature;
   std::vector<std::string> tags, fetch;
   int threads = 0;
@@ -42,6 +50,7 @@ void build_command(const Arguments& arguments);
 void run_command(const Arguments& arguments);
 void verify_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
+void convert_command(const Arguments& arguments);
 void export_command(const Arguments& arguments);
 
 }  // namespace tfkiln::cli

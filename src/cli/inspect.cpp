@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/conversion.h"
 #include "cli/open.h"
 #include "cli/output.h"
 
@@ -11,14 +12,14 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 /// Consecutive nodes that do their work in the same place.
-struct Segment {
+struct Stretch {
   Placement placement;
   std::string first, last;
   std::size_t nodes = 0;
 };
 
-std::vector<Segment> segments_of(const Report& report) {
-  std::vector<Segment> segments;
+std::vector<Stretch> segments_of(const Report& report) {
+  std::vector<Stretch> segments;
   for (const NodeReport& node : report.nodes) {
     if (node.placement == Placement::folded) continue;
     if (segments.empty() || segments.back().placement != node.placement)
@@ -78,8 +79,36 @@ Json json_of_engine(const EngineFileReport& engine) {
           {"kernel_records", engine.kernel_records}};
 }
 
-void print_json(const Report& report) {
-  const auto segment = [](const Segment& s) -> Json {
+Json json_of_conversion(const ConversionReport& report) {
+  const auto cut = [](const Cut& c) -> Json {
+    return {{"name", c.name}, {"op", c.op}, {"reason", c.reason}};
+  };
+  const auto segment = [&](const Segment& s) -> Json {
+    return {{"name", s.name},
+            {"engine", s.is_engine},
+            {"nodes", s.op_count},
+            {"ops", s.ops},
+            {"first", s.first},
+            {"last", s.last},
+            {"sources", s.sources},
+            {"inputs", json_of_specs(s.inputs)},
+            {"outputs", json_of_specs(s.outputs)},
+            {"profiles", json_list(s.profiles, json_of_profile)},
+            {"note", s.note},
+            {"cuts", json_list(s.cuts, cut)}};
+  };
+  return {{"converted_ops", report.converted_ops},
+          {"total_ops", report.total_ops},
+          {"share", report.share()},
+          {"segments", json_list(report.segments, segment)}};
+}
+
+void print_document(const Json& json) {
+  print("{}", json.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+void print_json(const Report& report, const std::optional<ConversionReport>& conversion) {
+  const auto segment = [](const Stretch& s) -> Json {
     return {{"placement", to_string(s.placement)}, {"nodes", s.nodes}, {"first", s.first}, {"last", s.last}};
   };
   const auto node = [](const NodeReport& n) -> Json {
@@ -92,8 +121,9 @@ void print_json(const Report& report) {
                   {"ops", count_ops(report)},
                   {"segments", json_list(segments_of(report), segment)},
                   {"nodes", json_list(report.nodes, node)},
+                  {"conversion", conversion ? json_of_conversion(*conversion) : Json()},
                   {"stages", json_list(report.stages, stage)}};
-  print("{}", json.dump(2, ' ', false, Json::error_handler_t::replace));
+  print_document(json);
 }
 
 void print_engine(const EngineFileReport& engine) {
@@ -120,7 +150,7 @@ void print_nodes(const Report& report, Placement placement, std::string_view hea
   }
 }
 
-void print_text(const Report& report) {
+void print_text(const Report& report, const std::optional<ConversionReport>& conversion) {
   if (report.engine) print_engine(*report.engine);
   for (const SignatureReport& signature : report.signatures) print_signature(signature);
   if (!report.selected) return print("\nChoose with --signature or --tags to see the ops.");
@@ -132,30 +162,55 @@ void print_text(const Report& report) {
     for (const auto& [place, count] : counts) places.push_back(text("{} {}", count, place));
     print("  {:32} {}", op, join(places));
   }
-  print("\nsegments");
-  for (const Segment& segment : segments_of(report)) {
+  print("\nsegments of a standalone engine");
+  for (const Stretch& segment : segments_of(report)) {
     const std::string span =
         segment.nodes == 1 ? "node:  " + segment.first : text("nodes: {} to {}", segment.first, segment.last);
     print("  {:12} {:5} {}", to_string(segment.placement), segment.nodes, span);
   }
   print_nodes(report, Placement::host, "nodes that run on the host");
   print_nodes(report, Placement::unsupported, "nodes that cannot run");
+  if (conversion) {
+    print("\nsegments of a converted model");
+    print_conversion(*conversion);
+  }
   for (std::size_t i = 0; i < report.stages.size(); ++i) {
     print("\nstage {0}: IR\n{1}\nstage {0}: fused groups\n{2}", i + 1, report.stages[i].ir,
           report.stages[i].groups);
   }
 }
 
+/// Nothing for what `convert` does not take, unless a picture is asked for.
+std::optional<ConversionReport> conversion_of(const Report& report, const Arguments& arguments) {
+  const bool is_whole =
+      report.selected && !report.engine && (report.selected->key.empty() || arguments.fetch.empty());
+  if (arguments.conversion.picture.empty() && !is_whole) return std::nullopt;
+  if (report.engine) fail<InputError>("an engine file has no segments to draw; give the model");
+  try {
+    return plan_conversion(arguments.model, convert_options(arguments));
+  } catch (const UnsupportedError&) {
+    if (arguments.conversion.picture.empty()) return std::nullopt;
+    throw;
+  }
+}
+
 }  // namespace
 
+void print_json(const ConversionReport& report) { print_document(json_of_conversion(report)); }
+
 void inspect_command(const Arguments& arguments) {
+  const std::string& picture = arguments.conversion.picture;
+  if (!picture.empty()) check_destination(picture, arguments);
   const Report report = inspect(arguments.model, {.signature = arguments.signature,
                                                   .tags = arguments.tags,
                                                   .fetch = arguments.fetch,
                                                   .shape = arguments.shape,
                                                   .ir = arguments.ir});
   if (report.engine) check_precision(arguments, report.engine->precision);
-  (arguments.json ? print_json : print_text)(report);
+  const std::optional<ConversionReport> conversion = conversion_of(report, arguments);
+  if (!picture.empty()) draw_conversion(*conversion, picture);
+  if (arguments.json) return print_json(report, conversion);
+  print_text(report, conversion);
 }
 
 }  // namespace tfkiln::cli

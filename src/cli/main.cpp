@@ -83,12 +83,6 @@ void add_profile_flags(CLI::App& command, Arguments& arguments) {
   command.add_flag("--implicit-batch", arguments.implicit_batch,
                    "Serve each batch up to a sample's or a call's");
   add_runtime_build_flag(command, arguments);
-  command.add_option("--cached-plans", arguments.cached_plans, "How many shapes keep their plans")
-      ->check(CLI::PositiveNumber);
-  command
-      .add_option("--cached-profiles", arguments.cached_profiles,
-                  "How many of the profiles that calls add are kept")
-      ->check(CLI::PositiveNumber);
   command
       .add_option("--workspace-bytes", arguments.workspace_bytes,
                   "The most scratch memory for one GPU kernel")
@@ -180,6 +174,51 @@ void add_shared_flags(CLI::App& command, Arguments& arguments) {
       ->check(CLI::Range(0, 4096));
 }
 
+void add_cache_flags(CLI::App& command, Arguments& arguments) {
+  command.add_option("--cached-plans", arguments.cached_plans, "How many shapes keep their plans")
+      ->check(CLI::PositiveNumber);
+  command
+      .add_option("--cached-profiles", arguments.cached_profiles,
+                  "How many of the profiles that calls add are kept")
+      ->check(CLI::PositiveNumber);
+}
+
+void add_segment_flags(CLI::App& command, ConversionArguments& conversion) {
+  command
+      .add_option("--minimum-segment-size", conversion.minimum_segment_size,
+                  "The fewest ops that an engine node may replace; by default 3, and -1 only inlines calls")
+      ->check(CLI::PositiveNumber | CLI::IsMember({-1}));
+  command.add_option("--deny", conversion.deny, "Ops that stay in TensorFlow")
+      ->type_name("OP,OP")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command.add_option("--picture", conversion.picture, "Draw the segments")->type_name("SVG");
+}
+
+void add_convert_flags(CLI::App& command, Arguments& arguments) {
+  ConversionArguments& conversion = arguments.conversion;
+  command.add_option("-o,--output", arguments.output, "The SavedModel folder or GraphDef file to write")
+      ->required()
+      ->type_name("PATH");
+  command.add_option("--inputs", arguments.inputs, "A sample of the inputs to build for (repeatable)")
+      ->type_name("NPZ")
+      ->allow_extra_args(false);
+  add_shape_flag(command, arguments);
+  add_profile_flags(command, arguments);
+  add_segment_flags(command, conversion);
+  command
+      .add_option("--cached-engines", arguments.cached_profiles,
+                  "How many of the engines that calls build a node keeps")
+      ->check(CLI::PositiveNumber);
+  command.add_flag("--static-engine,!--no-static-engine", conversion.static_engine,
+                   "Whether engines are built now and stored");
+  command.add_flag("--fallback,!--no-fallback", conversion.fallback,
+                   "Whether a call that no engine serves runs in TensorFlow, or fails");
+  command.add_flag("--use-calibration,!--no-use-calibration", conversion.use_calibration,
+                   "Whether data may give 8-bit ranges");
+  command.add_flag("--json", arguments.json, "Print JSON");
+}
+
 void define_commands(CLI::App& app, Arguments& arguments) {
   const auto add = [&](const char* name, const char* help, void (*action)(const Arguments&)) -> CLI::App& {
     CLI::App& command = *app.add_subcommand(name, help);
@@ -191,8 +230,10 @@ void define_commands(CLI::App& app, Arguments& arguments) {
   };
   const std::string one_sample = "The inputs, as .npz, or .npy for a lone one";
 
-  CLI::App& inspect = add("inspect", "Show signatures, ops, and why a node cannot run", inspect_command);
+  CLI::App& inspect =
+      add("inspect", "Show signatures, ops, segments, and why a node cannot run", inspect_command);
   add_shape_flag(inspect, arguments);
+  add_segment_flags(inspect, arguments.conversion);
   inspect.add_flag("--ir", arguments.ir, "Also print the IR and its fused groups");
   inspect.add_flag("--json", arguments.json, "Print JSON");
 
@@ -203,6 +244,7 @@ void define_commands(CLI::App& app, Arguments& arguments) {
   add_input_flags(build, arguments, "A sample of the inputs to plan for (repeatable)");
   add_shape_flag(build, arguments);
   add_profile_flags(build, arguments);
+  add_cache_flags(build, arguments);
   build
       .add_option("--export-tensorrt-calibration", arguments.calibration.tensorrt_output,
                   "Also write the ranges in TensorRT's format")
@@ -232,6 +274,9 @@ void define_commands(CLI::App& app, Arguments& arguments) {
   bench.add_flag("--profile", arguments.profile, "Also time each kernel");
   bench.add_flag("--json", arguments.json, "Print JSON");
 
+  CLI::App& convert = add("convert", "Write a TensorFlow model with engine nodes inside", convert_command);
+  add_convert_flags(convert, arguments);
+
   CLI::App& onnx = add("export", "Write the optimised graph as ONNX", export_command);
   onnx.add_option("-o,--output", arguments.output, "The file to write")->required()->type_name("ONNX");
   add_input_flags(onnx, arguments, "A sample, for the shapes that the model leaves open (repeatable)");
@@ -239,7 +284,7 @@ void define_commands(CLI::App& app, Arguments& arguments) {
   onnx.add_flag("--external-data", arguments.external_data,
                 "Put the weights in a second file, even below 2 GiB");
 
-  for (CLI::App* command : {&build, &run, &verify, &bench, &onnx})
+  for (CLI::App* command : {&build, &run, &verify, &bench, &convert, &onnx})
     add_calibration_flags(*command, arguments.calibration);
 
   app.add_subcommand("ops", "List the supported TensorFlow ops, as Markdown")->callback([] {

@@ -57,9 +57,8 @@ void refuse_unsupported(const tf::FrozenGraph& graph, std::span<const ir::Type> 
   }
   if (lines.empty()) return;
   fail<UnsupportedError>(
-      "an engine cannot run these nodes; fetch tensors that do not need them, feed their results to a "
-      "GraphDef, "
-      "or register their ops from C++:\n  {}",
+      "an engine cannot run these nodes; leave them to TensorFlow with `tfkiln convert`, fetch tensors that "
+      "do not need them, feed their results to a GraphDef, or register their ops from C++:\n  {}",
       join(lines, "\n  "));
 }
 

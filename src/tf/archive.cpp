@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "tf/attribute_codec.h"
+#include "tf/attribute_encoder.h"
 #include "tf/load.h"
 #include "tf/proto/archive.pb.h"
 #include "tf/rewrite.h"
@@ -41,18 +42,11 @@ class Writer {
   }
 
  private:
-  static proto::DataType encode(DataType type) { return static_cast<proto::DataType>(type); }
-
-  static void write(const PartialShape& shape, proto::Shape& message) {
-    message.set_unknown_rank(!shape);
-    for (const std::int64_t extent : shape.value_or(Shape{})) message.add_dim()->set_size(extent);
-  }
-
   static void write(const Port& port, Message::Port& message) {
     message.set_key(port.key);
     message.set_tensor(port.tensor);
     if (port.dtype) message.set_dtype(encode(to_data_type(*port.dtype)));
-    write(port.shape, *message.mutable_shape());
+    encode(port.shape, *message.mutable_shape());
   }
 
   static void write(const Edge& edge, Message::Edge& message) {
@@ -60,47 +54,13 @@ class Writer {
     message.set_output(edge.output);
   }
 
-  void write(const Tensor& tensor, proto::Tensor& message) {
+  bool store_blob(const Tensor& tensor, proto::Tensor& message) {
     constexpr std::size_t smallest_blob = 1024;
-    message.set_dtype(encode(to_data_type(tensor.dtype())));
-    write(tensor.shape(), *message.mutable_tensor_shape());
-    if (tensor.dtype() == DType::string) {
-      for (const std::string& value : tensor.values<std::string>()) message.add_string_val(value);
-    } else if (tensor.byte_size() < smallest_blob) {
-      message.set_tensor_content(bytes_of(tensor));
-    } else {
-      const auto [entry, is_new] = positions_.emplace(bytes_of(tensor), blobs_.size());
-      if (is_new) blobs_.emplace_back(DType::uint8, Shape{std::ssize(entry->first)}, tensor.storage());
-      message.set_blob(entry->second);
-    }
-  }
-
-  template <class T>
-  void write_list(const std::vector<T>& items, proto::Attribute::List& list) {
-    for (const auto& item : items) {
-      if constexpr (std::is_same_v<T, bool>) list.add_b(item);
-      if constexpr (std::is_same_v<T, std::int64_t>) list.add_i(item);
-      if constexpr (std::is_same_v<T, float>) list.add_f(item);
-      if constexpr (std::is_same_v<T, std::string>) list.add_s(item);
-      if constexpr (std::is_same_v<T, DataType>) list.add_type(encode(item));
-      if constexpr (std::is_same_v<T, PartialShape>) write(item, *list.add_shape());
-      if constexpr (std::is_same_v<T, Tensor>) write(item, *list.add_tensor());
-      if constexpr (std::is_same_v<T, FunctionName>) list.add_func()->set_name(item.name);
-    }
-  }
-
-  template <class T>
-  void write_attribute(const T& value, proto::Attribute& message) {
-    if constexpr (std::is_same_v<T, bool>) message.set_b(value);
-    if constexpr (std::is_same_v<T, std::int64_t>) message.set_i(value);
-    if constexpr (std::is_same_v<T, float>) message.set_f(value);
-    if constexpr (std::is_same_v<T, std::string>) message.set_s(value);
-    if constexpr (std::is_same_v<T, DataType>) message.set_type(encode(value));
-    if constexpr (std::is_same_v<T, PartialShape>) write(value, *message.mutable_shape());
-    if constexpr (std::is_same_v<T, Tensor>) write(value, *message.mutable_tensor());
-    if constexpr (std::is_same_v<T, FunctionName>) message.mutable_func()->set_name(value.name);
-    if constexpr (requires { write_list(value, *message.mutable_list()); })
-      write_list(value, *message.mutable_list());
+    if (tensor.byte_size() < smallest_blob) return false;
+    const auto [entry, is_new] = positions_.emplace(bytes_of(tensor), blobs_.size());
+    if (is_new) blobs_.emplace_back(DType::uint8, Shape{std::ssize(entry->first)}, tensor.storage());
+    message.set_blob(entry->second);
+    return true;
   }
 
   void write(const Node& node, Message::Node& message) {
@@ -111,7 +71,7 @@ class Writer {
     for (const auto& [key, attribute] : node.attributes) {
       proto::NamedAttribute& entry = *message.add_attributes();
       entry.set_key(key);
-      std::visit([&](const auto& value) { write_attribute(value, *entry.mutable_value()); }, attribute);
+      encode(attribute, *entry.mutable_value(), std::bind_front(&Writer::store_blob, this));
     }
   }
 

@@ -22,18 +22,6 @@ const auto* find_value(const Entries& entries, std::string_view key) {
   return found == entries.end() ? nullptr : &found->value();
 }
 
-/// Empty if the model has none.
-std::string init_op(const proto::MetaGraph& model) {
-  const auto* signature = find_value(model.signature_def(), "__saved_model_init_op");
-  if (signature != nullptr && !signature->outputs().empty()) return signature->outputs(0).value().name();
-  for (const char* key : {"saved_model_main_op", "legacy_init_op"}) {
-    const auto* collection = find_value(model.collection_def(), key);
-    if (collection != nullptr && !collection->node_list().value().empty())
-      return collection->node_list().value(0);
-  }
-  return {};
-}
-
 /// Entry `position` of the string constant that a RestoreV2 takes as an input.
 std::string restore_argument(const Function& function, const Node& restore, std::size_t input, int position) {
   const Node* node = input < restore.inputs.size() ? &function.nodes[restore.inputs[input].node] : &restore;
@@ -92,6 +80,17 @@ void add_assets(FrozenGraph& graph, const std::map<std::string, Tensor>& paths, 
 }
 
 }  // namespace
+
+std::string init_op(const proto::MetaGraph& model) {
+  const auto* signature = find_value(model.signature_def(), "__saved_model_init_op");
+  if (signature != nullptr && !signature->outputs().empty()) return signature->outputs(0).value().name();
+  for (const char* key : {"saved_model_main_op", "legacy_init_op"}) {
+    const auto* collection = find_value(model.collection_def(), key);
+    if (collection != nullptr && !collection->node_list().value().empty())
+      return collection->node_list().value(0);
+  }
+  return {};
+}
 
 std::map<std::string, Tensor> asset_paths(const proto::MetaGraph& model) {
   std::vector<proto::Asset> assets(model.asset_file_def().begin(), model.asset_file_def().end());

@@ -8,6 +8,7 @@ HEADER = """\
 # The operands and results of TensorFlow's ops, printed by tests/python/convert/op_signatures.py.
 # ops | flags | input types | output names and types | defaults of the attributes that those name
 # A type is TensorFlow's number, an attribute, [a list attribute] or type*count; & marks a reference.
+TfkilnEngineOp|stateful|[InT] [WeightT]|outputs:[OutT]|
 """
 # No inference graph has these, or else they only ever stay in TensorFlow.
 LEFT_OUT = re.compile(

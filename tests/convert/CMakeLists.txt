@@ -1,0 +1,1 @@
+tfkiln_test(convert tfkiln_convert tfkiln_proto)
