@@ -53,6 +53,7 @@ Json to_json(const Recipe& recipe) {
     json["ranges"][name] = {{"low", range.kept.low},
                             {"high", range.kept.high},
                             {"channel_peaks", range.channel_peaks},
+                            {"channel_means", range.channel_means},
                             {"given", range.is_given}};
   }
   for (const auto& [name, lift] : recipe.lifted)
@@ -66,7 +67,10 @@ Json to_json(const Recipe& recipe) {
 }
 
 TensorRange range_from(const std::string& name, const Json& json) {
-  TensorRange range{{json.at("low"), json.at("high")}, json.at("channel_peaks"), json.at("given")};
+  TensorRange range{{json.at("low"), json.at("high")},
+                    json.at("channel_peaks"),
+                    json.at("channel_means"),
+                    json.at("given")};
   const auto is_magnitude = [](float value) { return std::isfinite(value) && value >= 0; };
   if (!is_magnitude(range.kept.high - range.kept.low) ||
       !std::ranges::all_of(range.channel_peaks, is_magnitude))

@@ -20,10 +20,12 @@ float peak_of(const ValueRange& range) { return std::max(std::abs(range.low), st
 /// For each channel, the square root of its share of the tensor's peak. Dividing by these evens the channels
 /// out halfway, and leaves the other half of the difference to the weights.
 std::vector<float> smoothing(const TensorRange& range) {
-  constexpr float least_share = 1.0F / 256;
+  // After a ReLU, a channel fires so seldom that calibration has seen little of what it can do.
+  const bool is_sparse = range.kept.low >= 0;
+  const float least_share = is_sparse ? 1.0F / 16 : 1.0F / 256, headroom = is_sparse ? 1.25F : 1;
   std::vector<float> factors = range.channel_peaks;
   for (float& factor : factors)
-    factor = std::sqrt(std::clamp(factor / peak_of(range.kept), least_share, 1.0F));
+    factor = std::min(1.0F, headroom * std::sqrt(std::max(factor / peak_of(range.kept), least_share)));
   return factors;
 }
 

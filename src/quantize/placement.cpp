@@ -127,6 +127,7 @@ CodedTensor code(const ir::Graph& graph, NodeId tensor, const Readership& reader
                         .unsigned_levels = !readership.signed_only,
                         .zero_point = !readership.signed_only && !is_residual && !any_layer(is_padded)};
   const TensorRange& range = readership.source.range.value();
+  if (keeps_channels && std::ssize(range.channel_means) == shape.back()) coded.means = range.channel_means;
   coded.coding =
       coded.is_explicit
           ? *exact

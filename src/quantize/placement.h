@@ -16,6 +16,8 @@ using Gains = std::function<bool(const ir::Graph&, ir::NodeId)>;
 
 struct CodedTensor {
   Coding coding;
+  /// The mean of each channel; empty if unknown.
+  std::vector<float> means;
   /// The model has put it on these very levels.
   bool is_explicit = false;
   /// Nothing reads it as floats, but perhaps residual additions.

@@ -16,8 +16,8 @@ namespace tfkiln::quantize {
 
 struct TensorRange {
   ValueRange kept;
-  /// The greatest magnitude at each position of the last axis; empty if unknown.
-  std::vector<float> channel_peaks;
+  /// The greatest magnitude and the mean at each position of the last axis; empty if unknown.
+  std::vector<float> channel_peaks, channel_means;
   /// The user's, which overrides even the model's own quantisation nodes.
   bool is_given = false;
 };

@@ -166,7 +166,8 @@ class Quantizer {
     ir::Builder& builder = rewriter_.builder();
     ir::Operation operation = graph_[id].operation;
     const NodeId tensor = placement_.inputs.at(id);
-    const float zero = placement_.tensors.at(tensor).coding.zero;
+    const CodedTensor& input = placement_.tensors.at(tensor);
+    const float zero = input.coding.zero;
     const Value steps = builder.fold(steps_of(id));
     const ir::Constant levels = weights_of(id).levels(*steps.node().as<ir::Constant>());
     Value x = ir::reshape(levels_.at(tensor), graph_[graph_[id].operands[0]].type.shape);
@@ -178,7 +179,11 @@ class Quantizer {
       x = ir::reshape(x, {x.size() / x.extent(-1), x.extent(-1)});
     }
     const Value sums = ir::reshape(ir::eight_bit_product(operation, x, weights), graph_[id].type.shape);
-    return Linear(sums, steps, zero != 0 ? builder.constant(feature_sums(levels)) * -zero * steps : Value{});
+    Linear result(sums, steps);
+    if (zero != 0) result = result.plus(builder.constant(feature_sums(levels)) * -zero * steps);
+    if (input.means.empty()) return result;
+    return result.plus(
+        builder.constant(weights_of(id).rounding_loss(*steps.node().as<ir::Constant>(), input.means)));
   }
 
   /// Takes the padding out of the window, which would pad with the level 0.

@@ -61,10 +61,16 @@ void Statistics::track_channels(const Tensor& tensor) {
   const auto channels = static_cast<std::size_t>(tensor.shape().back());
   channels_vary_ = channels_vary_ || (!channel_peaks_.empty() && channel_peaks_.size() != channels);
   channel_peaks_.resize(channels_vary_ ? 0 : channels);
+  channel_sums_.resize(channel_peaks_.size());
   if (channel_peaks_.empty()) return;
+  rows_ += tensor.size() / tensor.shape().back();
+  double* sums = channel_sums_.data();
   float* peaks = channel_peaks_.data();
   for (std::span rows = tensor.values<float>(); !rows.empty(); rows = rows.subspan(channels)) {
-    for (std::size_t i = 0; i < channels; ++i) peaks[i] = std::max(std::abs(rows[i]), peaks[i]);
+    for (std::size_t i = 0; i < channels; ++i) {
+      peaks[i] = std::max(std::abs(rows[i]), peaks[i]);
+      sums[i] += rows[i];
+    }
   }
 }
 
@@ -132,7 +138,10 @@ TensorRange Statistics::range() const {
   const auto limit = static_cast<float>(method_ == CalibrationMethod::minmax || peak == 0 ? peak
                                         : method_ == CalibrationMethod::entropy ? entropy_threshold(peak)
                                                                                 : percentile_threshold());
-  return {{std::max(seen_.low, -limit) + 0.0F, std::min(seen_.high, limit)}, channel_peaks_};
+  TensorRange range{{std::max(seen_.low, -limit) + 0.0F, std::min(seen_.high, limit)}, channel_peaks_};
+  for (const double sum : channel_sums_)
+    range.channel_means.push_back(static_cast<float>(sum / static_cast<double>(rows_)));
+  return range;
 }
 
 }  // namespace tfkiln::quantize

@@ -13,8 +13,7 @@ namespace tfkiln::quantize {
 /// is.
 ValueRange extremes_of(const Tensor& tensor);
 
-/// What calibration keeps of all the values that one tensor takes. Its size does not depend on their number,
-/// nor its contents on their order.
+/// What calibration keeps of all the values that one tensor takes. Its size does not depend on their number.
 class Statistics {
  public:
   Statistics(CalibrationMethod method, double percentile) : method_(method), percentile_(percentile) {}
@@ -43,6 +42,8 @@ class Statistics {
   double percentile_;
   ValueRange seen_;
   std::vector<float> channel_peaks_;
+  std::vector<double> channel_sums_;
+  std::int64_t rows_ = 0;
   bool channels_vary_ = false;
   std::map<int, Octave> octaves_;
 };

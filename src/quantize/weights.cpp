@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "ir/eight_bit.h"
+#include "ir/evaluate.h"
 
 namespace tfkiln::quantize {
 namespace {
@@ -19,13 +20,14 @@ struct Matrix {
       : data(sources[0].values<float>().data()),
         features(sources[0].shape().back()),
         depth(sources[0].size() / features),
+        channels(sources[0].shape().end()[-2]),
         input_steps(sources[1].values<float>()) {}
 
   const float* row(std::int64_t number) const { return data + number * features; }
   float step(std::int64_t number) const { return input_steps[number % input_steps.size()]; }
 
   const float* data;
-  std::int64_t features, depth;
+  std::int64_t features, depth, channels;
   std::span<const float> input_steps;
 };
 
@@ -67,20 +69,69 @@ Tensor compute_steps(const Matrix& matrix, float largest_level, bool keeps_grid)
   return result;
 }
 
+/// Rounds again the few taps of each window that were nearest to a tie, until its rounding errors add up to
+/// less than half a level. Neighbouring pixels are alike, so that their sum is most of what reaches the
+/// result. `wanted` and `levels` are [taps, features].
+void balance_windows(const Tensor& wanted, const Tensor& levels) {
+  const std::int64_t features = wanted.shape()[1];
+  const std::span exact = wanted.values<const float>();
+  const std::span rounded = levels.values<std::int8_t>();
+  const auto excess = [&](std::int64_t at) { return static_cast<float>(rounded[at]) - exact[at]; };
+  std::vector<float> totals(features);
+  for (std::int64_t first = 0; first < wanted.size(); first += features) {
+    for (std::int64_t i = 0; i < features; ++i) totals[i] += excess(first + i);
+  }
+  for (std::int64_t feature = 0; feature < features; ++feature) {
+    const int sign = totals[feature] > 0 ? 1 : -1;
+    for (float total = std::abs(totals[feature]);
+         total > 0.5F && total < static_cast<float>(wanted.shape()[0]); --total) {
+      std::int64_t worst = feature;
+      float most = 0;
+      for (std::int64_t at = feature; at < wanted.size(); at += features) {
+        const float amount = static_cast<float>(sign) * excess(at);
+        worst = amount > most ? at : worst;
+        most = std::max(amount, most);
+      }
+      rounded[worst] = static_cast<std::int8_t>(std::clamp(rounded[worst] - sign, -128, 127));
+    }
+  }
+}
+
+/// One channel at a time.
 Tensor compute_levels(const Matrix& matrix, std::span<const float> steps, DType dtype) {
-  constexpr std::int64_t block_size = 1 << 14;
   Tensor result(dtype, {matrix.depth, matrix.features});
-  const std::int64_t block_rows = std::max<std::int64_t>(1, block_size / matrix.features);
-  for (std::int64_t first = 0; first < matrix.depth; first += block_rows) {
-    const Tensor block(DType::float32, {std::min(block_rows, matrix.depth - first), matrix.features});
-    float* scaled = block.values<float>().data();
-    for (std::int64_t row = first; row < first + block.shape()[0]; ++row, scaled += matrix.features) {
-      const float* weights = matrix.row(row);
-      const float step = matrix.step(row);
+  const std::int64_t taps = matrix.depth / matrix.channels;
+  const Tensor wanted(DType::float32, {taps, matrix.features});
+  for (std::int64_t channel = 0; channel < matrix.channels; ++channel) {
+    const float step = matrix.step(channel);
+    for (std::int64_t tap = 0; tap < taps; ++tap) {
+      const float* weights = matrix.row(tap * matrix.channels + channel);
+      float* scaled = &wanted.values<float>()[tap * matrix.features];
       for (std::int64_t i = 0; i < matrix.features; ++i) scaled[i] = weights[i] * step / steps[i];
     }
-    std::memcpy(&result.values<std::byte>()[first * matrix.features], ir::quantize(block, dtype).data(),
-                block.size());
+    const Tensor levels = ir::quantize(wanted, dtype);
+    if (taps > 1 && dtype == DType::int8) balance_windows(wanted, levels);
+    for (std::int64_t tap = 0; tap < taps; ++tap) {
+      std::memcpy(&result.values<std::byte>()[(tap * matrix.channels + channel) * matrix.features],
+                  &levels.values<std::byte>()[tap * matrix.features], matrix.features);
+    }
+  }
+  return result;
+}
+
+/// After the Matrix's sources come the steps, the levels and the means.
+Tensor compute_loss(Sources sources) {
+  const Matrix matrix(sources);
+  const float* steps = sources[2].values<float>().data();
+  const Tensor levels = ir::cast(sources[3], DType::float32);
+  Tensor result = Tensor::zeros(DType::float32, {matrix.features});
+  float* losses = result.values<float>().data();
+  for (std::int64_t row = 0; row < matrix.depth; ++row) {
+    const float* weights = matrix.row(row);
+    const float* rounded = &levels.values<float>()[row * matrix.features];
+    const float step = matrix.step(row), mean = sources[4].values<float>()[row % matrix.channels] / step;
+    for (std::int64_t i = 0; i < matrix.features; ++i)
+      losses[i] += mean * (weights[i] * step - rounded[i] * steps[i]);
   }
   return result;
 }
@@ -118,10 +169,16 @@ ir::Constant Weights::finest_steps() const {
 }
 
 ir::Constant Weights::levels(const ir::Constant& steps) const {
-  return ir::Constant::derive({dtype_, floats_.type().shape}, "levels", {floats_, input_steps_, steps},
-                              [dtype = dtype_](Sources sources) {
+  return ir::Constant::derive({dtype_, floats_.type().shape}, "balanced levels",
+                              {floats_, input_steps_, steps}, [dtype = dtype_](Sources sources) {
                                 return compute_levels(Matrix(sources), sources[2].values<float>(), dtype);
                               });
+}
+
+ir::Constant Weights::rounding_loss(const ir::Constant& steps, std::span<const float> means) const {
+  return ir::Constant::derive(feature_vector(floats_), "rounding loss",
+                              {floats_, input_steps_, steps, levels(steps), ir::Constant(vector_of(means))},
+                              compute_loss);
 }
 
 ir::Constant feature_sums(const ir::Constant& levels) {

@@ -17,6 +17,8 @@ class Weights {
   ir::Constant finest_steps() const;
   /// The weights as levels of these steps, which are also the factors from the product to real values.
   ir::Constant levels(const ir::Constant& steps) const;
+  /// For each feature, what rounding the weights takes from the result for an input of these channel means.
+  ir::Constant rounding_loss(const ir::Constant& steps, std::span<const float> means) const;
 
  private:
   ir::Constant floats_, input_steps_;
