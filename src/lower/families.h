@@ -12,6 +12,7 @@ namespace tfkiln::lower {
 using Family = std::span<const Op>;
 
 Family array_ops();
+Family beam_search_ops();
 Family binary_ops();
 Family color_ops();
 Family complex_ops();
@@ -19,6 +20,8 @@ Family conv_ops();
 Family conversion_ops();
 Family diagonal_ops();
 Family example_ops();
+Family formatting_ops();
+Family gradient_ops();
 Family hashing_ops();
 Family index_ops();
 Family linalg_ops();
@@ -28,6 +31,7 @@ Family nn_ops();
 Family pool_ops();
 Family quantize_ops();
 Family ragged_ops();
+Family ragged_variant_ops();
 Family random_ops();
 Family recurrent_ops();
 Family reduce_ops();

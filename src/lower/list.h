@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "lower/tracer.h"
@@ -61,6 +62,11 @@ class List : public Object {
   Item tree_;
   /// The shape of the element that was set last.
   tf::PartialShape last_shape_;
+};
+
+/// A vector of variants, as opposed to a list of them, which is a scalar.
+struct Variants : List {
+  explicit Variants(List elements) : List(std::move(elements)) {}
 };
 
 }  // namespace tfkiln::lower

@@ -72,7 +72,13 @@ void stack(Context& c) {
   if (const std::int64_t expected = c.integer("num_elements"); expected != -1 && expected != list.size()) {
     c.reject(0, text("has {} elements, not {}", list.size(), expected));
   }
-  c.give(list.stack(c));
+  const bool holds_variants = c.node().get<tf::DataType>("element_dtype", {}) == tf::DataType::variant;
+  c.give(holds_variants ? Term::opaque(std::make_shared<Variants>(list)) : list.stack(c));
+}
+
+void from_tensor(Context& c) {
+  if (!c.term(0).is_opaque()) return give_new(c, 1, 0).set_rows(c, c.term(0));
+  give_list(c, static_cast<const List&>(*c.object<Variants>(0)));
 }
 
 void scatter(Context& c) {
@@ -173,8 +179,7 @@ constexpr auto ops = std::to_array<Op>({
      [](Context& c) { give_new(c, 0, 0); }},
     {"TensorListReserve", "element_shape:constant, num_elements:constant", all,
      [](Context& c) { give_new(c, 0, c.known_integer(1)); }},
-    {"TensorListFromTensor", "tensor, element_shape:constant", all,
-     [](Context& c) { give_new(c, 1, 0).set_rows(c, c.term(0)); }},
+    {"TensorListFromTensor", "tensor, element_shape:constant", all, from_tensor},
     {"TensorListGetItem", "list:resource, index:either, element_shape:constant", all,
      [](Context& c) { c.give(refined(c, 2).get(c, c.term(1))); }},
     {"TensorListSetItem", "list:resource, index:constant, item", all, set_item,

@@ -31,6 +31,14 @@ counts as the integer that stores it. Strings are always handled on the host.
 
 Where TensorFlow's CPU and GPU kernels differ, tfkiln follows the CPU's on both devices: an index out of range and
 an integer division by zero fail the run.
+
+In three places TensorFlow 2.19's CPU kernel contradicts the op's own definition, and tfkiln follows the definition:
+
+| Op | TensorFlow's kernel | tfkiln |
+|---|---|---|
+| `Round` of integers | Gives zeros. `tf.round` never makes this node. | Gives the integers |
+| `FusedPadConv2D` of a batch | Is right for the first image only | Pads and convolves each image |
+| `Conv3D`, `MaxPool3D` and `AvgPool3D` with SAME padding, where the windows leave two or more elements unread at the end | Without oneDNN, skips half of those at the start, unlike oneDNN, XLA, its own gradient and the 2-D ops | Starts at the first element |
 )";
 
 std::string describe(const Parameter& parameter) {

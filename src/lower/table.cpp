@@ -44,6 +44,7 @@ class Table {
     const std::initializer_list<Family> families{
         // clang-format off
         array_ops(),
+        beam_search_ops(),
         binary_ops(),
         color_ops(),
         complex_ops(),
@@ -51,6 +52,8 @@ class Table {
         conversion_ops(),
         diagonal_ops(),
         example_ops(),
+        formatting_ops(),
+        gradient_ops(),
         hashing_ops(),
         index_ops(),
         linalg_ops(),
@@ -60,6 +63,7 @@ class Table {
         pool_ops(),
         quantize_ops(),
         ragged_ops(),
+        ragged_variant_ops(),
         random_ops(),
         recurrent_ops(),
         reduce_ops(),

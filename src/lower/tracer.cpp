@@ -7,6 +7,7 @@
 #include "base/rethrow.h"
 #include "ir/cone.h"
 #include "ir/evaluate.h"
+#include "lower/list.h"
 
 namespace tfkiln::lower {
 namespace {
@@ -104,7 +105,11 @@ Item Tracer::hold(const Term& term) {
 
 Term Tracer::term(const Item& item) {
   const auto cell = std::dynamic_pointer_cast<Cell>(item);
-  if (!cell) return Term::opaque(item);
+  if (!cell) {
+    Term opaque = Term::opaque(item);
+    if (const auto* variants = dynamic_cast<const Variants*>(item.get())) opaque.shape = {variants->size()};
+    return opaque;
+  }
   if (cell->type.dtype == DType::string) return Term::strings(cell->type.shape, cell);
   if (!cell->value) {
     const ir::Type type = in_ir(cell->type);

@@ -1,8 +1,9 @@
-// Parsing tf.Example and tf.SequenceExample.
+// Parsing protobuf messages: tf.Example, tf.SequenceExample and serialized tensors.
 
 #include <unordered_map>
 
 #include "lower/host/common.h"
+#include "tf/attribute_codec.h"
 #include "tf/graph.h"
 #include "tf/proto/example.pb.h"
 
@@ -297,7 +298,23 @@ void parse_sequence_example(Context& c) {
 
 using dtypes::strings;
 
+void parse_tensor(Context& c) {
+  c.give_host([dtype = c.dtype("out_type")](Arguments arguments) -> Results {
+    const std::string& bytes = string_of(arguments[0]);
+    proto::Attribute message;
+    require(message.mutable_tensor()->ParseFromString(bytes), "{} is no serialized tensor", excerpt(bytes));
+    require(tf::to_dtype(tf::decode(message.tensor().dtype())) == dtype, "the serialized tensor is not {}",
+            dtype);
+    try {
+      return {std::get<Tensor>(tf::AttributeDecoder().decode(message, {}))};
+    } catch (const Error& error) {
+      fail<InputError>("the serialized tensor is malformed: {}", error.what());
+    }
+  });
+}
+
 constexpr auto ops = std::to_array<Op>({
+    {"ParseTensor", "serialized", dtypes::strings, parse_tensor, "", Mode::host},
     {"ParseExample", "serialized, names, keys_and_defaults...", strings, parse_example, "", Mode::host},
     {"ParseExampleV2",
      "serialized, names, sparse_keys:constant, dense_keys:constant, ragged_keys:constant, dense_defaults...",

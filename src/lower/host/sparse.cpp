@@ -114,6 +114,68 @@ Results slice_sparse(Arguments arguments) {
   return tensor.select(inside);
 }
 
+/// The first parts are one longer where the axis does not divide evenly.
+void sparse_split(Context& c) {
+  c.give_host([count = c.integer("num_split")](Arguments arguments) {
+    Shape size = integers_of(arguments[3]), start(size.size());
+    const int axis = resolve_axis(integer_of(arguments[0]), static_cast<int>(size.size()));
+    const std::int64_t extent = size[axis];
+    require(count >= 1 && count <= extent, "an axis of {} cannot be split into {}", extent, count);
+    Results results(3 * count);
+    for (std::int64_t part = 0; part < count; ++part, start[axis] += size[axis]) {
+      size[axis] = extent / count + (part < extent % count ? 1 : 0);
+      const std::array slice{arguments[1], arguments[2], arguments[3], integer_vector(start),
+                             integer_vector(size)};
+      for (std::int64_t kind = 0; Tensor& tensor : slice_sparse(slice))
+        results[kind++ * count + part] = std::move(tensor);
+    }
+    return results;
+  });
+}
+
+/// Takes the indices and shapes of two tensors. Gives all their indices in order, and for each of the two,
+/// which of its values lies there, or -1.
+Results merge_indices(Arguments arguments) {
+  const auto coordinates_of = [&](std::size_t side) {
+    const Tensor unused(DType::boolean, {ranked(arguments[2 * side], 2, "indices").shape()[0]});
+    return Sparse(arguments[2 * side], unused, arguments[2 * side + 1]);
+  };
+  const Sparse a = coordinates_of(0), b = coordinates_of(1);
+  require(a.shape == b.shape, "the shapes {} and {} differ", to_string(a.shape), to_string(b.shape));
+  Integers coordinates, from_a, from_b;
+  for (std::int64_t i = 0, j = 0; i < a.count() || j < b.count();) {
+    const bool only_a =
+        j == b.count() || (i < a.count() && std::ranges::lexicographical_compare(a.at(i), b.at(j)));
+    const bool only_b = !only_a && (i == a.count() || !std::ranges::equal(a.at(i), b.at(j)));
+    std::ranges::copy(only_b ? b.at(j) : a.at(i), std::back_inserter(coordinates));
+    from_a.push_back(only_b ? -1 : i++);
+    from_b.push_back(only_a ? -1 : j++);
+  }
+  return {integer_tensor(coordinates, {std::ssize(from_a), a.rank()}), integer_vector(from_a),
+          integer_vector(from_b)};
+}
+
+/// Takes indices, values, and whether each is kept.
+Results retain(Arguments arguments) {
+  Integers kept = axis_range(0, arguments[2].size());
+  std::erase_if(kept, [&](std::int64_t value) { return !arguments[2].values<bool>()[value]; });
+  return {take_rows(arguments[0], kept), take_rows(arguments[1], kept)};
+}
+
+/// The threshold applies only where both tensors have a value.
+void sparse_add(Context& c) {
+  for (const int values : {1, 4}) {
+    if (c.ranked(values, 1).size() != c.ranked(values - 1, 2).extent(0))
+      c.reject(values, "must hold one value for each index");
+  }
+  const std::vector<Term> merged = c.stage().host(merge_indices, {c[0], c[2], c[3], c[5]}, Effect::pure);
+  const Value from_a = merged[1].value, from_b = merged[2].value;
+  const Value sums = gather(c[1], 0, from_a) + gather(c[4], 0, from_b);
+  const Value is_kept = (from_a < 0) | (from_b < 0) | (abs(sums) >= cast(scalar_operand(c, 6), sums.dtype()));
+  for (Term& part : c.stage().host(retain, {merged[0], sums, is_kept}, Effect::pure)) c.give(std::move(part));
+  c.give(c[2]);
+}
+
 void append_along(Sparse& whole, const Sparse& part, int axis) {
   Shape others = part.shape;
   if (part.rank() == whole.rank()) others[axis] = whole.shape[axis];
@@ -148,12 +210,15 @@ using namespace dtypes;
 constexpr auto ops = std::to_array<Op>({
     {"RaggedFillEmptyRows", "value_rowids, *values, nrows, default_value", all,
      on_host<ragged_fill_empty_rows>, "", Mode::host},
+    {"SparseAdd", "a_indices, *a_values, a_shape, b_indices, b_values, b_shape, thresh", reals, sparse_add,
+     "", Mode::host},
     {"SparseConcat", "parts...", all, sparse_concat, "", Mode::host},
     {"SparseFillEmptyRows", "indices, *values, dense_shape, default_value", all,
      on_host<sparse_fill_empty_rows>, "", Mode::host},
     {"SparseReorder", "indices, *values, shape", all, on_host<reorder>, "", Mode::host},
     {"SparseReshape", "indices, shape, new_shape", indices, on_host<reshape_sparse>, "", Mode::host},
     {"SparseSlice", "indices, *values, shape, start, size", all, on_host<slice_sparse>, "", Mode::host},
+    {"SparseSplit", "split_dim, indices, *values, shape", all, sparse_split, "", Mode::host},
     {"SparseToDense", "indices, output_shape, *values, default_value", all, sparse_to_dense,
      "validate_indices=true", Mode::host},
 });

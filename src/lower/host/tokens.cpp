@@ -3,8 +3,11 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
 
+#include <limits>
+
 #include "lower/host/common.h"
 #include "lower/host/unicode.h"
+#include "tfkiln/cancel.h"
 
 namespace tfkiln::lower {
 namespace {
@@ -67,6 +70,14 @@ struct NGrams {
 
   void add_width(Tokens& grams, std::span<const std::string> row, std::int64_t width) const {
     const std::int64_t pad = pad_width < 0 ? width - 1 : std::min(pad_width, width - 1);
+    // Padding alone makes up to `pad` n-grams of `width` pieces each, however short the input.
+    constexpr double most_padding_bytes = 1 << 24;
+    const auto piece_bytes =
+        static_cast<double>(1 + separator.size() + std::max(left_pad.size(), right_pad.size()));
+    const std::int64_t count = std::ssize(row) + 2 * pad - width + 1;
+    require(static_cast<double>(std::min(count, 2 * pad)) * static_cast<double>(pad) * piece_bytes <=
+                most_padding_bytes,
+            "n-grams of width {} would add over 16 MiB of padding to each row", width);
     for (std::int64_t first = -pad; first + width <= std::ssize(row) + pad; ++first) {
       std::string& gram = grams.emplace_back();
       for (std::int64_t at = first; at < first + width; ++at) {
@@ -83,6 +94,7 @@ struct NGrams {
     Tokens grams;
     Integers splits{0};
     for (std::int64_t i = 0; i < rows.rows(); ++i) {
+      check_cancelled();
       const std::span<const std::string> row = data.subspan(rows.splits[i], rows.length(i));
       for (const std::int64_t width : widths) add_width(grams, row, width);
       if (keeps_short_rows && !row.empty() && std::ssize(grams) == splits.back()) {
@@ -98,8 +110,10 @@ struct NGrams {
 void string_n_grams(Context& c) {
   const NGrams grams{c.integers("ngram_widths"), c.string("separator"),  c.string("left_pad"),
                      c.string("right_pad"),      c.integer("pad_width"), c.flag("preserve_short_sequences")};
+  constexpr std::int64_t widest = std::numeric_limits<std::int32_t>::max();
   for (const std::int64_t width : grams.widths)
-    require(width > 0, "an n-gram width is {}, expected 1 or more", width);
+    require(width > 0 && width <= widest, "an n-gram width is {}, expected 1 to {}", width, widest);
+  require(grams.pad_width <= widest, "pad_width is {}, expected at most {}", grams.pad_width, widest);
   c.give_host(grams);
 }
 

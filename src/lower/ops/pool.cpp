@@ -64,17 +64,50 @@ void max_pool(Context& c) {
   c.give(from_channels_last(c, pool(x, {false, pool_window(c, x, sizes, strides)})));
 }
 
+/// Where in a tensor of the shape `numbered`, which broadcasts to x, each window's first maximum lies.
+Value places_of_maxima(Value x, const ir::Window& window, const Shape& numbered) {
+  constexpr std::int64_t nowhere = std::numeric_limits<std::int64_t>::max();
+  const Value wins = ~(patches(x, window, 0) < insert_axis(insert_axis(pool(x, {false, window}), 3), 3));
+  const Value places = select(wins, patches(positions(x.builder(), numbered), window, nowhere), nowhere);
+  return drop_axes(reduce(places, ScalarOp::min, {3, 4}), {3, 4});
+}
+
 void max_pool_with_argmax(Context& c) {
   const Value x = c.ranked(0, 4);
   const ir::Window window = pool_window(c, x, c.integers("ksize"), c.integers("strides"));
-  const Value greatest = pool(x, {false, window});
-  constexpr std::int64_t nowhere = std::numeric_limits<std::int64_t>::max();
   const Shape numbered = c.flag("include_batch_in_index") ? x.shape() : joined({{1}, extents(x, 1)});
-  const Value candidates = patches(x, window, 0);
-  const Value wins = ~(candidates < insert_axis(insert_axis(greatest, 3), 3));
-  const Value places = select(wins, patches(positions(c.builder(), numbered), window, nowhere), nowhere);
-  c.give(greatest);
-  c.give(cast(drop_axes(reduce(places, ScalarOp::min, {3, 4}), {3, 4}), c.dtype("Targmax")));
+  c.give(pool(x, {false, window}));
+  c.give(cast(places_of_maxima(x, window, numbered), c.dtype("Targmax")));
+}
+
+/// The last operand, channels last, which must have the shape of the pool of `x`.
+Value pooled_gradient(const Context& c, Value x, const ir::Window& window) {
+  const Value dy = to_channels_last(c, c.ranked(c.count() - 1, 4));
+  if (dy.shape() != pool(x, {false, window}).shape()) c.reject(c.count() - 1, "must have the pool's shape");
+  return widened(dy);
+}
+
+void max_pool_gradient(Context& c) {
+  const Value x = to_channels_last(c, c.ranked(0, 4));
+  const ir::Window window = pool_window(c, x, c.integers("ksize"), c.integers("strides"));
+  const Value dy = pooled_gradient(c, x, window);
+  const Value sums =
+      scatter(c.builder().full(dy.dtype(), {x.size(), 1}, 0),
+              flattened(places_of_maxima(x, window, x.shape())), as_matrix(dy, 4), ScalarOp::add);
+  c.give(from_channels_last(c, cast(reshape(sums, x.shape()), x.dtype())));
+}
+
+void average_pool_gradient(Context& c) {
+  const Shape shape = shape_operand(c, 0);
+  if (shape.size() != 4) c.reject(0, "must have 4 elements");
+  const Value zeros = to_channels_last(c, widened(c.builder().full(c[1].dtype(), shape, 0)));
+  const ir::Window window = pool_window(c, zeros, c.integers("ksize"), c.integers("strides"));
+  const Value dy = insert_axis(insert_axis(pooled_gradient(c, zeros, window), 3), 3);
+  const Value pixels = patches(positions(c.builder(), joined({extents(zeros, 0, 3), {1}})), window, -1);
+  const Value shares = dy / sum(cast(pixels >= 0, dy.dtype()), {3, 4});
+  const Value updates = broadcast(shares, joined({extents(pixels, 0, 5), {zeros.extent(3)}}));
+  const Value sums = scatter(as_matrix(zeros, 3), flattened(pixels), as_matrix(updates, 5), ScalarOp::add);
+  c.give(from_channels_last(c, cast(reshape(sums, zeros.shape()), c[1].dtype())));
 }
 
 ir::Window patch_window(const Context& c, Value x, Axes size) {
@@ -121,12 +154,15 @@ using namespace dtypes;
 constexpr auto ops = std::to_array<Op>({
     {"AvgPool", "value", floats, average_pool<4>, "data_format=NHWC"},
     {"AvgPool3D", "input", floats, average_pool<5>, "data_format=NDHWC"},
+    {"AvgPoolGrad", "orig_input_shape:constant, *grad", floats, average_pool_gradient, "data_format=NHWC"},
     {"Dilation2D", "input, filter", reals, dilation_2d, "data_format=NHWC"},
     {"ExtractImagePatches", "images", numbers | booleans, extract_patches<4>, "data_format=NHWC",
      Mode::by_parts},
     {"ExtractVolumePatches", "input", reals, extract_patches<5>, "data_format=NDHWC rates=1,1,1,1,1"},
     {"MaxPool", "input", reals, max_pool<4>, "data_format=NHWC explicit_paddings="},
     {"MaxPool3D", "input", floats, max_pool<5>, "data_format=NDHWC"},
+    {"MaxPoolGrad", "orig_input, orig_output, grad", floats, max_pool_gradient,
+     "data_format=NHWC explicit_paddings="},
     {"MaxPoolV2", "input, ksize:constant, strides:constant", reals, max_pool<4>, "data_format=NHWC"},
     {"MaxPoolWithArgmax", "input", reals, max_pool_with_argmax,
      "data_format=NHWC Targmax=int64 include_batch_in_index=false"},

@@ -135,6 +135,19 @@ void lower_top_k(Context& c) {
   c.give(cast(reshape(best, shape), c.dtype("index_type")));
 }
 
+void approximate_top_k(Context& c) {
+  const int axis = resolve_axis(c.integer("reduction_dimension"), c[0].rank()), last = c[0].rank() - 1;
+  const Value x = move_axis(c[0], axis, last);
+  const std::int64_t k = c.integer("k");
+  require(k >= 0 && k <= x.extent(-1), "k is {}, but the axis has {} elements", k, x.extent(-1));
+  if (!c.flag("aggregate_to_topk")) fail<UnsupportedError>("aggregate_to_topk must be true");
+  const Value rows = as_matrix(x, last);
+  const Value best = top_k(c.flag("is_max_k") ? rows : -rows, k);
+  const Shape shape = joined({extents(x, 0, last), {k}});
+  c.give(move_axis(reshape(gather_batched(rows, 1, best, 1), shape), last, axis));
+  c.give(move_axis(reshape(best, shape), last, axis));
+}
+
 void nth_element(Context& c) {
   require_rank_at_least(c, 0, 1);
   const int last = c[0].rank() - 1;
@@ -168,6 +181,9 @@ constexpr std::string_view top_k_limits =
 constexpr auto ops = std::to_array<Op>({
     {"All", reduce_operands, booleans, reduction<extreme<ScalarOp::min>>, drops_axes},
     {"Any", reduce_operands, booleans, reduction<extreme<ScalarOp::max>>, drops_axes},
+    {"ApproxTopK", "input", floats, approximate_top_k,
+     "reduction_dimension=-1 is_max_k=true aggregate_to_topk=true", Mode::device,
+     "Exact, and only with aggregate_to_topk."},
     {"ArgMax", "input, dimension:constant", reals | booleans, arg_extreme<ScalarOp::max>,
      "output_type=int64"},
     {"ArgMin", "input, dimension:constant", reals | booleans, arg_extreme<ScalarOp::min>,

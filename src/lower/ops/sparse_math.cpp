@@ -54,14 +54,39 @@ void sparse_dense_matmul(Context& c) {
   c.give(cast(scatter(zeros, coordinates_along(c, row_axis, shape), terms, ScalarOp::add), dense.dtype()));
 }
 
-void sparse_reduce_sum(Context& c) {
+/// For each of `count` groups, the greatest of its values; the lowest number for one that has none.
+Value greatest_by_group(Value values, Value groups, std::int64_t count) {
+  const Value floor = broadcast(lowest(values.builder(), values.dtype()), {count, 1});
+  return flattened(scatter(floor, groups, insert_axis(values, 1), ScalarOp::max));
+}
+
+Value sum_by_group(Value values, Value groups, std::int64_t count) {
+  const Value zeros = values.builder().full(values.dtype(), {count, 1}, 0);
+  return flattened(scatter(zeros, groups, insert_axis(values, 1), ScalarOp::add));
+}
+
+Value greatest_or_zero(Value values, Value groups, std::int64_t count) {
+  const Value members = sum_by_group(values.builder().full(DType::int32, values.shape(), 1), groups, count);
+  return select(members > 0, greatest_by_group(values, groups, count), 0);
+}
+
+void sparse_softmax(Context& c) {
+  Shape shape = shape_operand(c, 2);
+  if (shape.size() < 2) c.reject(2, "must have two axes or more");
+  shape.back() = 1;
+  const Value rows = positions_in(c, shape), x = widened(c[1]);
+  const Value terms = exp(x - gather(greatest_by_group(x, rows, element_count(shape)), 0, rows));
+  c.give(cast(terms / gather(sum_by_group(terms, rows, element_count(shape)), 0, rows), c[1].dtype()));
+}
+
+template <Value (*Combine)(Value values, Value groups, std::int64_t count)>
+void sparse_reduce(Context& c) {
   Shape shape = shape_operand(c, 2);
   Axes axes = c.known_integers(3);
   for (std::int64_t& axis : axes) shape[axis = resolve_axis(axis, std::ssize(shape))] = 1;
-  const Value zeros = c.builder().full(c[1].dtype(), {element_count(shape)}, 0);
-  const Value sums = reshape(scatter_rows(c, zeros, positions_in(c, shape), c[1], ScalarOp::add), shape);
+  const Value result = reshape(Combine(c.ranked(1, 1), positions_in(c, shape), element_count(shape)), shape);
   std::ranges::sort(axes);
-  c.give(c.flag("keep_dims") ? sums : drop_axes(sums, axes));
+  c.give(c.flag("keep_dims") ? result : drop_axes(result, axes));
 }
 
 /// Counts the values, operand 1, of each row. The number of bins and the weights are the last two operands.
@@ -109,8 +134,12 @@ constexpr auto ops = std::to_array<Op>({
     {"SparseDenseCwiseAdd", with_dense, reals, [](Context& c) { c.give(c[1] + dense_at_indices(c)); }},
     {"SparseDenseCwiseDiv", with_dense, floats, [](Context& c) { c.give(c[1] / dense_at_indices(c)); }},
     {"SparseDenseCwiseMul", with_dense, reals, [](Context& c) { c.give(c[1] * dense_at_indices(c)); }},
-    {"SparseReduceSum", "indices, *values, shape:constant, reduction_axes:constant", reals, sparse_reduce_sum,
-     "keep_dims=false"},
+    {"SparseReduceMax", "indices, *values, shape:constant, reduction_axes:constant", reals,
+     sparse_reduce<greatest_or_zero>, "keep_dims=false"},
+    {"SparseReduceSum", "indices, *values, shape:constant, reduction_axes:constant", reals,
+     sparse_reduce<sum_by_group>, "keep_dims=false"},
+    {"SparseSoftmax", "indices, *values, shape:constant", floats, sparse_softmax, "", Mode::device,
+     "The indices must be in row-major order."},
     {"SparseTensorDenseAdd", with_dense, reals, sparse_dense_add},
     {"SparseTensorDenseMatMul", with_dense, reals, sparse_dense_matmul, "adjoint_a=false adjoint_b=false"},
 });

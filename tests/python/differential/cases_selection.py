@@ -72,3 +72,27 @@ def suppression(draw):
                 pad_per_class=kinds == 1,
                 clip_boxes=draw.flag(),
             )
+
+
+@cases
+def beam_searches(draw):
+    for width, paths, merges in ((1, 1, True), (3, 2, False), (4, 3, True), (100, 2, False)):
+        lengths = np.array([12, 5, 9], "int32")
+        options = {"beam_width": width, "top_paths": paths, "merge_repeated": merges}
+        yield Case("CTCBeamSearchDecoder", draw([12, 3, 5]), lengths, **options)
+    yield Case("CTCBeamSearchDecoder", draw([2, 1, 3]), [0], beam_width=4, top_paths=2).fails("fewer than")
+
+
+@cases
+def approximate_top_k(draw):
+    def approximate(**options):
+        return lambda tf, x: tf.raw_ops.ApproxTopK(input=tf.ensure_shape(x, [6, 40]), k=3, **options)
+
+    def least_of_columns(tf, x):
+        values, places = tf.math.top_k(-tf.transpose(x), 3)
+        return -tf.transpose(values), tf.transpose(places)
+
+    yield Case.graph(["ApproxTopK"], approximate(), draw([6, 40]))
+    # Only XLA has a kernel for this one.
+    least = approximate(reduction_dimension=0, is_max_k=False)
+    yield Case.graph(["ApproxTopK"], least, draw([6, 40])).like(least_of_columns)

@@ -152,3 +152,43 @@ def ragged(draw):
         yield Case("RaggedRange", draw([5], dtype), draw([5], dtype), np.array([1, 2, -1, -3, 1], dtype))
         yield Case("RaggedRange", np.array(0, dtype), draw([3], dtype), np.array(1, dtype), Tsplits="int32")
     yield Case("RaggedRange", 0, np.array([3], "int32"), 0).fails("delta is zero")
+
+
+@cases
+def sparse_with_sparse(draw):
+    for shape, dtype in (([6, 3], "float32"), ([4, 2, 5], "float64"), ([9], "int32")):
+        both = *sparse(draw, shape, dtype), *sparse(draw, shape, dtype)
+        yield Case("SparseAdd", *both, np.array(0, dtype))
+        yield Case("SparseAdd", *both, np.array(2, dtype))
+        yield Case("SparseReduceMax", *sparse(draw, shape, dtype), [-1], keep_dims=draw.flag())
+        yield Case("SparseSplit", np.int64(len(shape) - 1), *sparse(draw, shape, dtype), num_split=2)
+    yield Case("SparseAdd", *sparse(draw, [2, 3]), *sparse(draw, [3, 2]), 0.0).fails("differ")
+    for shape in ([6, 3], [3, 2, 9]):
+        yield Case("SparseSoftmax", *sparse(draw, shape, low=-90, high=90))
+
+
+@cases
+def ragged_rows_in_loops(draw):
+    ops = ["RaggedTensorToVariant", "RaggedTensorFromVariant"]
+
+    def mapped(row_function, row_spec, rank=1):
+        def build(tf, values, *splits):
+            values.set_shape([None] * rank)
+            rows = tf.RaggedTensor.from_nested_row_splits(values, splits, validate=False)
+            result = tf.map_fn(lambda row: row_function(tf, row), rows, fn_output_signature=row_spec(tf))
+            return tf.nest.flatten(result, expand_composites=True)
+
+        return build
+
+    outer = row_splits(draw, 4)
+    inner = row_splits(draw, outer[-1])
+    joined = mapped(lambda tf, row: tf.strings.reduce_join(row), lambda tf: tf.string)
+    yield Case.graph(ops, joined, draw([outer[-1]], "string"), outer)
+    doubled = mapped(
+        lambda tf, row: tf.concat([row, row], 0),
+        lambda tf: tf.RaggedTensorSpec([None, 2], ragged_rank=0),
+        rank=2,
+    )
+    yield Case.graph(ops, doubled, draw([outer[-1], 2]), outer)
+    nested = mapped(lambda tf, row: row[1:], lambda tf: tf.RaggedTensorSpec([None, None]))
+    yield Case.graph(ops, nested, draw([inner[-1]]), outer, inner)

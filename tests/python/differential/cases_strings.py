@@ -218,3 +218,38 @@ def csv(_):
     yield Case("DecodeCSV", texts("1,2"), defaults).fails("has 2 fields, expected 3")
     yield Case("DecodeCSV", texts('1,2,"a'), defaults).fails("does not end")
     yield Case("DecodeCSV", texts(",1"), many([const(np.zeros(0, "int64"))] * 2)).fails("required field 0")
+
+
+@cases
+def vast_n_grams(draw):
+    """TensorFlow would build these for hours, so the oracle is a failing node."""
+    options = {"separator": " ", "left_pad": "<", "right_pad": ">", "preserve_short_sequences": False}
+    yield Case("StringNGrams", texts("a", "b"), [0, 2], ngram_widths=[2**30], pad_width=0, **options)
+    case = Case("StringNGrams", texts("a", "b"), [0, 2], ngram_widths=[2**30], pad_width=-1, **options)
+    yield case.like(lambda tf, *_: tf.debugging.check_numerics(np.nan, "")).fails("16 MiB of padding")
+
+
+@cases
+def formatting(draw):
+    for dtype, summarize in (("float32", 3), ("int64", 1), ("string", -1), ("bool", 2), ("float64", 0)):
+        tensors = [draw(shape, dtype) for shape in ([], [7], [3, 5, 2], [2, int(dtype == "bool")])]
+        yield Case("StringFormat", many(tensors), template="a %s, %s\n%s%s", summarize=summarize)
+    yield Case(
+        "StringFormat",
+        many([np.float32([1e-9, 1 / 3, 1e7, np.inf, np.nan])]),
+        template="{}",
+        placeholder="{}",
+    )
+
+
+@cases
+def parsing_tensors(draw):
+    for dtype in ("float32", "int64", "string", "bool"):
+        array = draw([2, 3], dtype)
+
+        def parse(tf, array=array, dtype=dtype):
+            serialized = tf.make_tensor_proto(array).SerializeToString()
+            return tf.io.parse_tensor(serialized, dtype)
+
+        yield Case.graph(["ParseTensor"], parse)
+    yield Case("ParseTensor", np.array(b"\xff\xff"), out_type="float32").fails("no serialized tensor")
