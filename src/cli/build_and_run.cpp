@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "base/file.h"
@@ -5,15 +7,16 @@
 #include "cli/npz.h"
 #include "cli/open.h"
 #include "cli/output.h"
+#include "engine/last_run.h"
 
 namespace tfkiln::cli {
 namespace {
 
 /// An engine file computes all that it was built for, under the keys that it was built with.
-Tensors select_fetched(const Engine& engine, const Tensors& outputs, std::span<const std::string> fetch) {
+Tensors select_fetched(std::span<const TensorSpec> specs, const Tensors& outputs,
+                       std::span<const std::string> fetch) {
   Tensors selected;
-  for (const std::string& name : fetch)
-    selected.emplace(name, outputs.at(find_spec(engine.outputs(), name)->key));
+  for (const std::string& name : fetch) selected.emplace(name, outputs.at(find_spec(specs, name)->key));
   return fetch.empty() ? outputs : selected;
 }
 
@@ -65,9 +68,12 @@ void build_command(const Arguments& arguments) {
 void run_command(const Arguments& arguments) {
   check_destination(arguments.output, arguments);
   for (const auto& entry : arguments.output_files) check_destination(entry.second, arguments);
-  const auto [engine, samples] = open(arguments);
-  Tensors outputs = engine.run(samples.front());
-  if (Engine::is_saved_at(arguments.model)) outputs = select_fetched(engine, outputs, arguments.fetch);
+  // Large blocks then go back to the system when they are freed, where glibc would come to keep them.
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);
+  auto [engine, samples] = open(arguments);
+  const std::vector<TensorSpec> specs = engine.outputs();
+  Tensors outputs = engine::last_run(std::move(engine), samples.front());
+  if (Engine::is_saved_at(arguments.model)) outputs = select_fetched(specs, outputs, arguments.fetch);
 
   // Nothing is written until everything is known to fit its file.
   std::vector<std::pair<std::string, std::string>> files;

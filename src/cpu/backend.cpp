@@ -1,15 +1,16 @@
 #include "cpu/backend.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <utility>
 
-#include "base/pages.h"
 #include "base/text.h"
 #include "cpu/chain.h"
 #include "cpu/eight_bit.h"
 #include "cpu/kernels.h"
 #include "cpu/legalize.h"
+#include "cpu/workspaces.h"
 
 namespace tfkiln::cpu {
 namespace {
@@ -35,20 +36,45 @@ plan::KernelProfile describe(const ir::Graph& graph, std::span<const passes::Gro
   return profile;
 }
 
+/// For each node, the position of the last group that reads it.
+std::vector<std::ptrdiff_t> last_readers(const passes::FusedGraph& fused) {
+  std::vector<std::ptrdiff_t> last(fused.graph.nodes.size());
+  for (std::ptrdiff_t position = 0; const passes::Group& group : fused.groups) {
+    for (const ir::NodeId buffer : group.reads()) last[buffer] = position;
+    ++position;
+  }
+  return last;
+}
+
 class CpuExecutable final : public plan::Executable {
  public:
-  CpuExecutable(const passes::FusedGraph& fused, int threads, WeightCache& weights, const Progress& progress)
-      : threads_(threads), inputs_(fused.graph.inputs), outputs_(fused.graph.outputs) {
+  CpuExecutable(passes::FusedGraph fused, int threads, WeightCache& weights,
+                std::shared_ptr<Workspaces> workspaces, const Progress& progress)
+      : threads_(threads),
+        inputs_(fused.graph.inputs),
+        outputs_(fused.graph.outputs),
+        workspaces_(std::move(workspaces)) {
     Planner planner(fused.graph, threads, weights);
+    const std::vector<std::ptrdiff_t> last_reader = last_readers(fused);
     for (const std::span<const passes::Group> groups : find_chains(planner, fused)) {
       Kernel kernel = compile_chain(planner, groups);
       planner.finish_kernel();
       steps_.push_back(std::move(kernel.run));
       descriptions_.push_back(describe(fused.graph, groups, std::move(kernel.name)));
+      // A weight that only lives on in packed form goes now, in case nothing else holds it.
+      for (const passes::Group& group : groups) {
+        for (const ir::NodeId buffer : group.reads()) {
+          if (planner.constant(buffer) != nullptr && planner.lifetimes()[buffer].bytes == 0 &&
+              last_reader[buffer] == &group - fused.groups.data()) {
+            fused.graph.nodes[buffer].operation = ir::Constant();
+          }
+        }
+      }
       if (progress)
         progress("preparing kernels", &groups.back() - fused.groups.data() + 1, fused.groups.size());
     }
     lay_out(planner, fused.graph);
+    for (const auto& [slot, tensor] : constants_) weights.count_in(tensor);
   }
 
   void run(const plan::Call& call) const override {
@@ -80,65 +106,50 @@ class CpuExecutable final : public plan::Executable {
     return rows;
   }
 
-  std::size_t memory_bytes() const override { return weight_bytes_ + context_bytes(); }
+  /// The backend counts it all, since plans share it.
+  std::size_t memory_bytes() const override { return 0; }
 
  private:
-  /// What one run at a time works in.
-  struct Context {
-    std::shared_ptr<std::byte> memory;
-    std::vector<void*> buffers;
-  };
-
   void lay_out(const Planner& planner, const ir::Graph& graph) {
     std::vector<plan::Lifetime> lifetimes = planner.lifetimes();
     for (const Slot slot : inputs_) lifetimes[slot].bytes = 0;
     for (const Slot slot : outputs_) lifetimes[slot].bytes = 0;
-    weight_bytes_ = planner.packed_bytes();
     for (Slot slot = 0; std::cmp_less(slot, graph.nodes.size()); ++slot) {
       if (lifetimes[slot].bytes == 0 || planner.constant(slot) == nullptr) continue;
       constants_.emplace_back(slot, planner.constant(slot)->value());
-      weight_bytes_ += std::exchange(lifetimes[slot].bytes, 0);
+      lifetimes[slot].bytes = 0;
     }
     arena_ = plan::plan_arena(lifetimes, alignment);
     scratch_bytes_ = round_up(static_cast<Index>(planner.scratch_bytes()), alignment);
   }
 
-  std::size_t context_bytes() const { return arena_.bytes + threads_ * scratch_bytes_; }
-
-  Context take_context() const {
-    if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
-      Context context = std::move(idle_.back());
-      idle_.pop_back();
-      return context;
-    }
-    Context context{allocate_pages(context_bytes())};
-    for (const std::size_t offset : arena_.offsets) {
-      context.buffers.push_back(context.memory.get() + offset);
-    }
-    for (const auto& [slot, tensor] : constants_) context.buffers[slot] = tensor.data();
-    return context;
+  Workspace take_workspace() const {
+    Workspace workspace = workspaces_->take(arena_.bytes + threads_ * scratch_bytes_);
+    if (std::exchange(workspace.user, number_) == number_) return workspace;
+    workspace.buffers.clear();
+    for (const std::size_t offset : arena_.offsets)
+      workspace.buffers.push_back(workspace.memory.get() + offset);
+    for (const auto& [slot, tensor] : constants_) workspace.buffers[slot] = tensor.data();
+    return workspace;
   }
 
-  static void bind(Context& context, const std::vector<Slot>& slots,
+  static void bind(Workspace& workspace, const std::vector<Slot>& slots,
                    std::span<const plan::Binding> bindings) {
     for (std::size_t position = 0; position < slots.size(); ++position) {
       if (bindings[position].on_device) fail<InputError>("an engine on the CPU takes host tensors only");
-      context.buffers[slots[position]] = bindings[position].data;
+      workspace.buffers[slots[position]] = bindings[position].data;
     }
   }
 
   template <class Body>
   void with_frame(const plan::Call& call, const Body& body) const {
-    Context context = take_context();
-    bind(context, inputs_, call.inputs);
-    bind(context, outputs_, call.outputs);
+    Workspace workspace = take_workspace();
+    bind(workspace, inputs_, call.inputs);
+    bind(workspace, outputs_, call.outputs);
     std::atomic<const std::string*> error = nullptr;
-    std::byte* scratch = context.memory.get() + arena_.bytes;
-    body(Frame{context.buffers.data(), scratch, scratch_bytes_, &error});
-    {
-      const std::scoped_lock lock(mutex_);
-      idle_.push_back(std::move(context));
-    }
+    std::byte* scratch = workspace.memory.get() + arena_.bytes;
+    body(Frame{workspace.buffers.data(), scratch, scratch_bytes_, &error});
+    workspaces_->put_back(std::move(workspace));
     if (error != nullptr) throw InputError(*error);
   }
 
@@ -148,9 +159,10 @@ class CpuExecutable final : public plan::Executable {
   std::vector<plan::KernelProfile> descriptions_;
   std::vector<std::pair<Slot, Tensor>> constants_;
   plan::Arena arena_;
-  std::size_t scratch_bytes_ = 0, weight_bytes_ = 0;
-  mutable std::mutex mutex_;
-  mutable std::vector<Context> idle_;
+  std::size_t scratch_bytes_ = 0;
+  std::shared_ptr<Workspaces> workspaces_;
+  static inline std::atomic<std::uint64_t> count_ = 0;
+  const std::uint64_t number_ = ++count_;
 };
 
 class CpuBackend final : public plan::Backend {
@@ -163,8 +175,11 @@ class CpuBackend final : public plan::Backend {
   std::unique_ptr<plan::Executable> compile(ir::Graph graph, plan::Fit /*fit*/) override {
     passes::FusedGraph fused = passes::fuse(legalize(std::move(graph)));
     inline_scatter_updates(fused);
-    return std::make_unique<CpuExecutable>(fused, threads_, weights_, progress_);
+    weights_.forget_unused();
+    return std::make_unique<CpuExecutable>(std::move(fused), threads_, weights_, workspaces_, progress_);
   }
+
+  std::size_t memory_bytes() const override { return weights_.bytes() + workspaces_->idle_bytes(); }
 
   bool gains_from_8_bits(const ir::Graph& graph, ir::NodeId product) const override {
     return precision_ == Precision::int8 && gains_from_bytes(graph, graph[product]);
@@ -175,6 +190,7 @@ class CpuBackend final : public plan::Backend {
   Precision precision_;
   Progress progress_;
   WeightCache weights_;
+  std::shared_ptr<Workspaces> workspaces_ = std::make_shared<Workspaces>();
 };
 
 }  // namespace

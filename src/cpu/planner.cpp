@@ -10,12 +10,29 @@ namespace tfkiln::cpu {
 
 Packed WeightCache::get(const std::string& key, std::size_t bytes, const Pack& pack) {
   const std::scoped_lock lock(mutex_);
-  std::weak_ptr<const void>& entry = entries_[key];
-  if (Packed packed = entry.lock()) return packed;
+  Entry& entry = entries_[key];
+  if (Packed packed = entry.memory.lock()) return packed;
   const std::shared_ptr<std::byte> memory = allocate(bytes);
   pack(memory.get());
-  entry = memory;
+  entry = {memory, bytes};
   return memory;
+}
+
+void WeightCache::count_in(const Tensor& weight) {
+  const std::scoped_lock lock(mutex_);
+  entries_[text("{}", weight.data())] = {weight.storage(), weight.byte_size()};
+}
+
+void WeightCache::forget_unused() {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(entries_, [](const auto& entry) { return entry.second.memory.expired(); });
+}
+
+std::size_t WeightCache::bytes() const {
+  const std::scoped_lock lock(mutex_);
+  std::size_t total = 0;
+  for (const auto& [key, entry] : entries_) total += entry.memory.expired() ? 0 : entry.bytes;
+  return total;
 }
 
 std::shared_ptr<std::byte> WeightCache::allocate(std::size_t bytes) {
@@ -64,10 +81,11 @@ void Planner::finish_kernel() {
 
 Packed Planner::packed(ir::NodeId buffer, const std::string& layout, std::size_t bytes, const Pack& pack) {
   Packed& packed = packed_[{buffer, layout}];
-  if (!packed) {
-    packed = weights_.get(text("{} {}", constant(buffer)->fingerprint(), layout), bytes, pack);
-    packed_bytes_ += bytes;
-  }
+  if (packed) return packed;
+  packed = weights_.get(text("{} {}", constant(buffer)->fingerprint(), layout), bytes, [&](void* memory) {
+    constant(buffer)->value();  // A folded weight lets go of its sources before the copy takes memory.
+    pack(memory);
+  });
   return packed;
 }
 

@@ -20,12 +20,21 @@ using Pack = std::function<void(void* packed)>;
 class WeightCache {
  public:
   Packed get(const std::string& key, std::size_t bytes, const Pack& pack);
+  /// Has bytes() count a weight that kernels read as it is.
+  void count_in(const Tensor& weight);
+  void forget_unused();
+  std::size_t bytes() const;
 
  private:
+  struct Entry {
+    std::weak_ptr<const void> memory;
+    std::size_t bytes = 0;
+  };
+
   std::shared_ptr<std::byte> allocate(std::size_t bytes);
 
-  std::mutex mutex_;
-  std::map<std::string, std::weak_ptr<const void>> entries_;
+  mutable std::mutex mutex_;
+  std::map<std::string, Entry> entries_;
   /// Weights of middling size share huge pages, of which this is the latest run.
   std::weak_ptr<std::byte> slab_;
   std::size_t slab_used_ = 0;
@@ -61,7 +70,6 @@ class Planner {
   /// For each slot; no bytes if no kernel uses it.
   const std::vector<plan::Lifetime>& lifetimes() const { return lifetimes_; }
   std::size_t scratch_bytes() const { return scratch_bytes_; }
-  std::size_t packed_bytes() const { return packed_bytes_; }
 
  private:
   const ir::Graph& graph_;
@@ -69,7 +77,7 @@ class Planner {
   WeightCache& weights_;
   int step_ = 0;
   std::vector<plan::Lifetime> lifetimes_;
-  std::size_t kernel_scratch_bytes_ = 0, scratch_bytes_ = 0, packed_bytes_ = 0;
+  std::size_t kernel_scratch_bytes_ = 0, scratch_bytes_ = 0;
   std::map<std::pair<ir::NodeId, std::string>, Packed> packed_;
 };
 

@@ -1,5 +1,7 @@
 #include "engine/engine_file.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -169,6 +171,16 @@ void read_contents(std::span<const Tensor> sections, EngineFile& file) {
   file.archive.blobs.assign(sections.begin(), sections.end());
 }
 
+/// A part of a private block, whose whole pages go back to the system when its own last owner lets go.
+Tensor freed_alone(const Tensor& part) {
+  const auto give_back = [block = part.storage(), bytes = part.byte_size()](void* start) mutable {
+    const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    if (std::align(page, page, start, bytes) != nullptr) madvise(start, bytes / page * page, MADV_DONTNEED);
+    block.reset();  // Weak pointers keep a deleter alive.
+  };
+  return {part.dtype(), part.shape(), {part.data(), give_back}};
+}
+
 /// Calls `consume` with the pieces that make up the file.
 template <class Consumer>
 auto with_pieces(const EngineFile& file, const Consumer& consume) {
@@ -217,7 +229,11 @@ Tensor encode_engine_file(const EngineFile& file) {
   });
 }
 
-EngineFile read_engine_file(const std::string& path) { return parse_engine_file(read_data_file(path), path); }
+EngineFile read_engine_file(const std::string& path) {
+  EngineFile file = parse_engine_file(read_data_file(path), path);
+  for (Tensor& blob : file.archive.blobs) blob = freed_alone(blob);
+  return file;
+}
 
 EngineFile parse_engine_file(const Tensor& bytes, const std::string& path) {
   if (!bytes_of(bytes).starts_with(magic)) {

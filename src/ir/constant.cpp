@@ -55,16 +55,17 @@ Tensor largest_magnitude_of(std::span<const Tensor> sources) {
 std::string fingerprint(std::string_view bytes) { return spell(XXH3_128bits(bytes.data(), bytes.size())); }
 
 struct Constant::State {
-  Tensor compute_now() const {
+  Tensor compute_from(std::span<const Constant> held_sources) const {
     std::vector<Tensor> values;
-    values.reserve(sources.size());
-    for (const Constant& source : sources)
+    values.reserve(held_sources.size());
+    for (const Constant& source : held_sources)
       values.push_back(source.state_->readers > 1 ? source.value() : source.read());
     return compute(values).reshaped(type.shape);
   }
 
   Type type;
   std::string recipe;
+  /// Dropped once there is a value, and with it a fingerprint.
   std::vector<Constant> sources;
   /// Null unless deferred.
   Compute compute;
@@ -92,12 +93,12 @@ Constant Constant::derive(Type type, std::string recipe, std::vector<Constant> s
   state.compute = std::move(compute);
   for (const Constant& source : state.sources) state.depth = std::max(state.depth, source.state_->depth + 1);
   if (!is_large(derived)) {
-    const auto make = [&] { return state.compute_now(); };
+    const auto make = [&] { return state.compute_from(state.sources); };
     if (std::ranges::none_of(state.sources, is_large)) return Constant(make());
     return Constant(memo::small_result(derived.fingerprint(), make).reshaped(state.type.shape));
   }
   for (const Constant& source : state.sources) ++source.state_->readers;
-  return state.depth > max_depth ? Constant(state.compute_now()) : derived;
+  return state.depth > max_depth ? Constant(state.compute_from(state.sources)) : derived;
 }
 
 Constant Constant::reshaped(Shape shape) const {
@@ -116,15 +117,20 @@ const Tensor& Constant::value() const {
   if (!is_deferred()) return *state_->value;
   const std::scoped_lock lock(state_->mutex);
   if (!state_->value) {
-    state_->value =
-        memo::shared_result(fingerprint(), [&] { return state_->compute_now(); }).reshaped(type().shape);
+    state_->value = memo::shared_result(fingerprint(), [&] {
+                      return state_->compute_from(state_->sources);
+                    }).reshaped(type().shape);
+    state_->sources.clear();
   }
   return *state_->value;
 }
 
 Tensor Constant::read() const {
-  if (const std::scoped_lock lock(state_->mutex); state_->value) return *state_->value;
-  return state_->compute_now();
+  std::unique_lock lock(state_->mutex);
+  if (state_->value) return *state_->value;
+  const std::vector<Constant> sources = state_->sources;
+  lock.unlock();
+  return state_->compute_from(sources);
 }
 
 const std::string& Constant::fingerprint() const {

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "runtime/cover.h"
+#include "runtime/first_stage.h"
 #include "runtime/planner.h"
 #include "runtime/run_once.h"
 #include "runtime/survey.h"
@@ -60,6 +61,13 @@ void refuse_unsupported(const tf::FrozenGraph& graph, std::span<const ir::Type> 
       "an engine cannot run these nodes; leave them to TensorFlow with `tfkiln convert`, fetch tensors that "
       "do not need them, feed their results to a GraphDef, or register their ops from C++:\n  {}",
       join(lines, "\n  "));
+}
+
+std::vector<Tensor> tensors_of(std::span<std::optional<Array>> outputs) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(outputs.size());
+  for (std::optional<Array>& output : outputs) tensors.push_back(std::move(output->tensor));
+  return tensors;
 }
 
 }  // namespace
@@ -122,10 +130,26 @@ class Runner::Impl {
     for (const Tensor& input : inputs) arrays.push_back({input});
     std::vector<std::optional<Array>> outputs(output_count());
     run({.inputs = arrays, .outputs = outputs}, purpose);
-    std::vector<Tensor> results;
-    results.reserve(outputs.size());
-    for (std::optional<Array>& output : outputs) results.push_back(std::move(output->tensor));
-    return results;
+    return tensors_of(outputs);
+  }
+
+  std::function<std::vector<Tensor>()> detached(std::vector<Array> inputs) {
+    if (writes_state_ || plans_.cache.first(inputs)) return nullptr;
+    const lower::Walk walk{.function = &graph_->main, .inputs = types_of(inputs)};
+    check_inputs(walk.inputs);
+    plans_.profiles.admit(walk.inputs);
+    std::optional<Stage> stage = first_stage(model_, walk);
+    if (!stage || !std::holds_alternative<lower::Finish>(stage->step.action)) return nullptr;
+    stage->graph = plans_.executables.finished(stage->graph);
+    return
+        [stage = *std::move(stage), inputs = std::move(inputs), backend = backend_, fetches = graph_->fetches,
+         fit = plans_.profiles.fit(walk.inputs).value_or(plan::Fit::exact)]() mutable {
+          std::vector<std::optional<Array>> outputs(fetches.size());
+          SpareMemory memory;
+          Machine machine(*backend, memory, {.inputs = inputs, .outputs = outputs, .fetches = fetches});
+          machine.perform(stage.step, backend->compile(std::move(stage.graph), fit).get());
+          return tensors_of(outputs);
+        };
   }
 
   /// Adds the profiles and calls `prepare`; takes them back, with their plans, if that fails.
@@ -265,6 +289,10 @@ std::vector<Tensor> Runner::run(std::span<const Tensor> inputs) const {
 
 std::vector<Tensor> Runner::rehearse(std::span<const Tensor> inputs) const {
   return impl_->run(inputs, Impl::Purpose::rehearse);
+}
+
+std::function<std::vector<Tensor>()> Runner::detached(std::vector<Array> inputs) const {
+  return impl_->detached(std::move(inputs));
 }
 
 void Runner::check(std::span<const ir::Type> inputs) const { refuse_unsupported(impl_->graph(), inputs); }

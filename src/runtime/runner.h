@@ -58,6 +58,11 @@ class Runner {
   /// As run(), but the model's state does not change.
   std::vector<Tensor> rehearse(std::span<const Tensor> inputs) const;
 
+  /// A call that needs neither this runner nor its graph, to be made once. Each weight that nothing else
+  /// holds is then freed as soon as the device has its own copy. Null unless the plan is one stage, with no
+  /// state.
+  std::function<std::vector<Tensor>()> detached(std::vector<Array> inputs) const;
+
   /// Throws an UnsupportedError that lists every node that cannot run. With no types, it takes examples.
   void check(std::span<const ir::Type> inputs) const;
   /// Compiles what can be known without data: all of the plan, or up to the first value that it depends on.

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tfkiln
 from numpy.testing import assert_array_equal
 
@@ -15,3 +16,12 @@ def test_version_1():
     x = (np.arange(2 * 64, dtype=np.float32) % 5).reshape(2, 64)
     engine = tfkiln.load(DATA / "version_1.kiln")
     assert_array_equal(engine(x=x)["y"], np.maximum(x @ weight, 0), strict=True)
+
+
+def test_version_1_with_profiles():
+    """Holds tiny_models.affine, for implicit batches up to 3 and with no builds at run time."""
+    engine = tfkiln.load(DATA / "version_1_profiles.kiln")
+    assert engine.profiles == [{"x": [(1, 3), 2]}]
+    assert_array_equal(engine(np.ones((2, 2), np.float32))["y:0"], [[43, 138]] * 2)
+    with pytest.raises(tfkiln.InputError, match="may not build at run time"):
+        engine(np.ones((4, 2), np.float32))

@@ -72,6 +72,15 @@ def test_the_least_recently_used_plan_goes(affine):
         assert engine.counters.plans_built == built
 
 
+def test_plans_share_their_weights_and_workspace(write):
+    weight = np.arange(256 * 256, dtype=np.float32).reshape(256, 256) % 5
+    engine = tfkiln.build(write(tiny_models.dense(weight)), device="cpu")
+    for batch in range(50, 90):
+        x = rows(batch, 256)["x"] % 3
+        assert_array_equal(engine(x)["y:0"], x @ weight)
+    assert weight.nbytes <= engine.memory_bytes < 4 * weight.nbytes
+
+
 @pytest.mark.parametrize(
     ("option", "words"),
     [
