@@ -11,6 +11,7 @@
 #include "onnx/legalize.h"
 #include "onnx/translate.h"
 #include "passes/simplify.h"
+#include "quantize/rewrite.h"
 #include "runtime/planner.h"
 #include "runtime/rows.h"
 #include "runtime/survey.h"
@@ -91,15 +92,19 @@ std::vector<TensorSpec> specs_of(std::span<const onnx::Port> ports) {
 }
 
 /// What keeps a model from being one graph of real tensors.
-std::vector<std::string> obstacles_in(const tf::FrozenGraph& graph, const InputTypes& types) {
+std::vector<std::string> obstacles_in(const tf::FrozenGraph& graph, const InputTypes& types,
+                                      std::span<const ir::Type> results) {
   std::vector<std::string> lines;
   const auto check_port = [&](const char* role, const std::string& key, DType dtype) {
     if (dtype == DType::string || is_complex(dtype))
       lines.push_back(text("the {} \"{}\": it is {}", role, key, dtype));
   };
   for (std::size_t i = 0; i < types.size(); ++i) check_port("input", graph.feeds[i].key, types[i].dtype);
-  for (const tf::Port& fetch : graph.fetches)
-    check_port("output", fetch.key, fetch.dtype.value_or(DType::float32));
+  for (std::size_t i = 0; i < graph.fetches.size(); ++i) {
+    const tf::Port& fetch = graph.fetches[i];
+    check_port("output", fetch.key,
+               results.empty() ? fetch.dtype.value_or(DType::float32) : results[i].dtype);
+  }
   for (const std::string& name : graph.written_variables) {
     lines.push_back(text("the variable \"{}\": the model writes it", name));
   }
@@ -112,8 +117,7 @@ std::vector<std::string> obstacles_in(const tf::FrozenGraph& graph, const InputT
     if (!reason.empty())
       lines.push_back(text("{}: {}", tf::describe({.name = verdict.node, .op = verdict.op}), reason));
   }
-  if (lines.empty())
-    lines.emplace_back("an output that is string or complex, or a loop that is too long to unroll");
+  if (lines.empty()) lines.emplace_back("a loop: it is too long to unroll");
   return lines;
 }
 
@@ -135,15 +139,15 @@ class Exporter {
   }
 
   onnx::Model fixed(const InputTypes& types) const {
-    std::optional<ir::Graph> graph;
+    runtime::WholeGraph whole;
     try {
-      graph = runtime::whole_graph(state_.runner.model(), types);
+      whole = runtime::whole_graph(state_.runner.model(), types);
     } catch (const UnsupportedError&) {
       state_.runner.check(types);
       throw;
     }
-    if (!graph) refuse(obstacles_in(*state_.graph, types));
-    return translated(*graph);
+    if (!whole.graph) refuse(obstacles_in(*state_.graph, types, whole.results));
+    return translated(*whole.graph);
   }
 
   /// Nothing, and an `obstacle`, unless the batch axis can be free.
@@ -160,10 +164,16 @@ class Exporter {
 
  private:
   onnx::Model translated(const ir::Graph& lowered) const {
+    const quantize::Recipe& recipe = state_.saved.recipe;
     const Precision precision = state_.saved.precision;
-    ir::Graph graph = onnx::legalize(passes::simplify(lowered));
+    ir::Graph graph = passes::simplify(lowered);
+    if (is_eight_bit(precision)) {
+      graph = quantize::with_eight_bits(graph, quantize::Placement(graph, recipe, {}, /*signed_only=*/true));
+    }
+    graph = onnx::legalize(graph);
     if (precision == Precision::fp16 || precision == Precision::bf16) {
-      graph = onnx::narrow(graph, precision == Precision::fp16 ? DType::float16 : DType::bfloat16, {});
+      graph = onnx::narrow(graph, precision == Precision::fp16 ? DType::float16 : DType::bfloat16,
+                           recipe.fp32_layers());
     }
     std::vector<std::string> obstacles = onnx::float_bitcasts(graph);
     for (std::string& origin : obstacles)

@@ -4,7 +4,7 @@
 #include <limits>
 #include <utility>
 
-#include "base/text.h"
+#include "base/dtype.h"
 #include "ir/text.h"
 #include "passes/rewriter.h"
 
@@ -104,7 +104,13 @@ class Translator {
                      : kind.combine == ScalarOp::mul ? "ReduceProd"
                      : kind.combine == ScalarOp::min ? "ReduceMin"
                                                      : "ReduceMax";
-    return {out_.add(op, {x.name, out_.extents(axes)}), x.order};
+    const std::string total = out_.add(op, {x.name, out_.extents(axes)});
+    const bool seeks_extreme = kind.combine == ScalarOp::min || kind.combine == ScalarOp::max;
+    if (!seeks_extreme || !is_float(node_.type.dtype)) return {total, x.order};
+    // Runtimes may pass over a NaN in these, but not in a sum.
+    const std::string zero = out_.constant(Tensor::zeros(node_.type.dtype, {}));
+    const std::string nans = out_.add("Where", {out_.add("IsNaN", {x.name}), x.name, zero});
+    return {out_.add("Add", {total, out_.add("ReduceSum", {nans, out_.extents(axes)})}), x.order};
   }
 
   Held operator()(const ir::ArgReduce& kind) const {

@@ -131,18 +131,14 @@ std::optional<Held> translate_quantization(Assembler& out, ir::NodeId id) {
     return Held{quantized(out, x, out.order_of(x.source)), out.order_of(x.source)};
   }
   const auto scaling = match_scaling(out, out[id]);
-  if (!scaling || scaling->constant.size() != 1 || !is_map(out[scaling->other], ScalarOp::cast))
-    return std::nullopt;
-  const ir::NodeId levels = out[scaling->other].operands[0];
-  if (!is_map(out[levels], ScalarOp::quantize)) return std::nullopt;
-  const Levels x = levels_of(out, levels);
+  const bool has_scale = scaling && scaling->constant.size() == 1;
+  const ir::Node& cast = out[has_scale ? scaling->other : id];
+  if (!is_map(cast, ScalarOp::cast) || cast.type.dtype != DType::float32) return std::nullopt;
+  if (!is_map(out[cast.operands[0]], ScalarOp::quantize)) return std::nullopt;
+  const Levels x = levels_of(out, cast.operands[0]);
   const ir::Axes order = out.order_of(x.source);
-  const std::string restored = dequantized(out, x, order);
-  const float rest = scaling->constant.values<float>()[0] / x.scale;
-  constexpr float rounding = 3e-7F;
-  return Held{
-      std::abs(rest - 1) < rounding ? restored : out.add("Mul", {restored, out.constant(scalar(rest))}),
-      order};
+  const Tensor scale = has_scale ? scaling->constant.reshaped({}) : scalar(1);
+  return Held{convert(out, "DequantizeLinear", quantized(out, x, order), scale, out[x.id].type.dtype), order};
 }
 
 }  // namespace tfkiln::onnx

@@ -175,11 +175,11 @@ RowProof attempt(lower::Model& model, std::vector<ir::Type> inputs, std::array<s
   std::array<std::vector<Visit>, 2> visits;
   for (std::size_t i = 0; i < batches.size(); ++i) {
     for (ir::Type& input : inputs) input.shape[0] = batches[i];
-    std::optional<ir::Graph> graph = whole_graph(model, inputs, [&](const tf::Node& node, auto operands) {
+    WholeGraph whole = whole_graph(model, inputs, [&](const tf::Node& node, auto operands) {
       std::ranges::transform(operands, std::back_inserter(visits[i].emplace_back(&node).operands), seen);
     });
-    if (!graph) throw Obstacle{"part of the model runs on the host"};
-    proof.graphs[i] = std::move(*graph);
+    if (!whole.graph) throw Obstacle{"part of the model runs on the host"};
+    proof.graphs[i] = std::move(*whole.graph);
   }
   for (std::size_t i = 0; i < std::min(visits[0].size(), visits[1].size()); ++i) {
     check_uses_of_batch_size(visits[0][i], visits[1][i]);

@@ -36,9 +36,11 @@ class Stitcher final : public lower::Executor {
   void on_long_loop() override { throw NeedsHost{}; }
 
   ir::Graph graph() const { return builder_.finish(results_); }
+  const std::vector<ir::Type>& result_types() const { return result_types_; }
 
  private:
   void begin_results(const lower::Finish& finish) {
+    result_types_ = finish.result_types;
     if (!finish.variables.empty() || !std::ranges::all_of(finish.result_types, is_real)) throw NeedsHost{};
     results_.resize(finish.result_types.size());
     for (const auto& [position, operand] : finish.results) results_[position] = value_of(operand);
@@ -63,22 +65,23 @@ class Stitcher final : public lower::Executor {
   ir::Builder builder_;
   std::unordered_map<lower::SlotId, ir::Value> slots_;
   std::vector<ir::Value> results_;
+  std::vector<ir::Type> result_types_;
 };
 
 }  // namespace
 
-std::optional<ir::Graph> whole_graph(lower::Model& model, std::span<const ir::Type> inputs,
-                                     const lower::Observer& observer) {
-  if (!model.graph().written_variables.empty() || !std::ranges::all_of(inputs, is_real)) return std::nullopt;
+WholeGraph whole_graph(lower::Model& model, std::span<const ir::Type> inputs,
+                       const lower::Observer& observer) {
+  if (!model.graph().written_variables.empty() || !std::ranges::all_of(inputs, is_real)) return {};
+  Stitcher stitcher(inputs);
   try {
-    Stitcher stitcher(inputs);
     lower::walk(
         model,
         {.function = &model.graph().main, .inputs = {inputs.begin(), inputs.end()}, .observer = observer},
         stitcher);
-    return stitcher.graph();
+    return {stitcher.graph(), stitcher.result_types()};
   } catch (const Stitcher::NeedsHost&) {
-    return std::nullopt;
+    return {std::nullopt, stitcher.result_types()};
   }
 }
 
