@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tfkiln
 import tiny_models
 
 
@@ -45,3 +46,13 @@ def cli():
         return (done.stderr if status else done.stdout).decode()
 
     return run
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request, write):
+    """Each device that works here."""
+    try:
+        tfkiln.build(write(tiny_models.identity("float32"), "probe.pbtxt"), device=request.param)
+    except tfkiln.DeviceError as error:
+        pytest.skip(f"no GPU: {error}")
+    return request.param
