@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <csignal>
@@ -328,6 +330,8 @@ int run_command_line(int argc, char** argv) {
 int main(int argc, char** argv) {
   using namespace tfkiln::cli;
   std::signal(SIGXFSZ, SIG_IGN);  // Past a file size limit, a write then fails and is cleaned up.
+  // A large graph builds faster if small blocks are merged as they are freed, while they are in cache.
+  mallopt(M_MXFAST, 0);
   try {
     return run_command_line(argc, argv);
   } catch (const std::bad_alloc&) {

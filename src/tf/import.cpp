@@ -1,5 +1,7 @@
 #include "tf/import.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 #include <charconv>
 #include <optional>
@@ -22,6 +24,7 @@ using Repeated = google::protobuf::RepeatedPtrField<Message>;
 
 NodeIndex index_nodes(const Repeated<proto::Node>& nodes) {
   NodeIndex index;
+  index.reserve(4 * nodes.size());  // In a large graph, each step along a bucket misses the cache.
   for (const proto::Node& node : nodes) {
     if (!index.emplace(node.name(), &node).second)
       fail<ModelError>("two nodes are named \"{}\"", node.name());
@@ -271,7 +274,7 @@ class Importer::Body {
   Function function_;
   std::map<std::pair<std::string_view, int>, int> replaced_;
   std::map<std::string_view, std::vector<Edge>> arguments_;
-  std::unordered_map<const proto::Node*, int> reached_;
+  absl::flat_hash_map<const proto::Node*, int> reached_;
   std::vector<std::pair<int, const proto::Node*>> pending_;
   /// The group by which each node of an op with no known groups is read.
   std::unordered_map<int, std::string_view> sole_groups_;

@@ -1,5 +1,7 @@
 #include "tf/load.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 #include <set>
 #include <utility>
@@ -63,7 +65,7 @@ bool is_placeholder(std::string_view op) { return op == "Placeholder" || op == "
 
 /// The tensors that nothing reads, but for those that only serve training or saving.
 std::vector<std::string> default_fetches(const proto::Graph& graph) {
-  std::set<std::string_view> read;
+  absl::flat_hash_set<std::string_view> read;
   for (const proto::Node& node : graph.node()) {
     for (const std::string_view input : node.input()) {
       read.insert(TensorName(input.substr(input.starts_with('^') ? 1 : 0)).node);
