@@ -50,7 +50,7 @@ def _jobs(options: argparse.Namespace, runners: list[str]) -> list[Job]:
         )
         for precision in precisions + checked_only
         for name in _models(options)
-        for batch in options.batches or WORKLOADS[name].batches[: None if options.device == "cuda" else 1]
+        for batch in options.batches or WORKLOADS[name].batches[: None if options.device == "cuda" else -1]
         for runner in runners
         if (runner == "tfkiln" or precision in precisions) and (runner != "cudnn" or name in _CUDNN_MODELS)
     ]
@@ -60,7 +60,7 @@ def _results(options: argparse.Namespace) -> Iterator[Result]:
     installed = [peer for peer in _PEERS[options.device] if importlib.util.find_spec(RUNNERS[peer][2])]
     runners = options.runners or ["tfkiln", *installed]
     if options.device == "cpu":
-        yield from run_in_turns(_jobs(options, runners), options.timeout)
+        yield from run_in_turns(_jobs(options, runners), options.timeout, options.cpu_time)
         return
     # tfkiln chooses its kernels by timing them, so it does not build beside the peers.
     yield from run_jobs(
@@ -117,11 +117,14 @@ def _parser() -> argparse.ArgumentParser:
 
     run = commands.add_parser("run", parents=[models], help="make, check and time the workloads")
     run.add_argument("--device", choices=_PEERS, default="cuda" if shutil.which("nvidia-smi") else "cpu")
-    run.add_argument("--batches", nargs="+", type=int, help="default: the workload's; its smallest on a CPU")
+    run.add_argument(
+        "--batches", nargs="+", type=int, help="default: the workload's; not its largest on a CPU"
+    )
     run.add_argument("--precisions", nargs="+", choices=TOLERANCES, help="default: fp16 on a GPU, else fp32")
     run.add_argument("--check", nargs="+", choices=TOLERANCES, default=[], help="also check tfkiln at these")
     run.add_argument("--runners", nargs="+", choices=RUNNERS, help="default: tfkiln and the installed peers")
     run.add_argument("--profile", action="store_true", help="record the time of each of tfkiln's kernels")
+    run.add_argument("--cpu-time", action="store_true", help="for a busy machine, under `taskset -c 0`")
     run.add_argument("--jobs", type=int, default=1, help="tfkiln's builds side by side on a GPU")
     run.add_argument(
         "--timeout", type=float, default=600, help="seconds for a build, or for one cell's timing"

@@ -53,7 +53,7 @@ def _aligned(values: Array) -> Array:
     return copy
 
 
-def _prepare_tfkiln(case: Case, profile: bool) -> tuple[Call, Result]:
+def prepare_tfkiln(case: Case, profile: bool) -> tuple[Call, Result]:
     inputs = {key: _aligned(values) for key, values in case.inputs().items()}
     engine = case.build(inputs, "cpu")
     result: Result = {"outputs": engine(inputs)}
@@ -62,7 +62,7 @@ def _prepare_tfkiln(case: Case, profile: bool) -> tuple[Call, Result]:
     return partial(engine, inputs), result
 
 
-def _prepare_tensorflow(case: Case) -> tuple[Call, Result]:
+def prepare_tensorflow(case: Case) -> tuple[Call, Result]:
     """Through a session's callable, which has the least overhead of TensorFlow's ways to run a graph."""
     import tensorflow as tf
     from tensorflow.core.protobuf.config_pb2 import CallableOptions
@@ -102,8 +102,8 @@ def compare(cases: Iterable[Case], options: argparse.Namespace) -> Iterator[Resu
         for case in cases:
             results = contest.prepare(
                 {
-                    "tfkiln": partial(_prepare_tfkiln, case, options.profile),
-                    "tensorflow": partial(_prepare_tensorflow, case),
+                    "tfkiln": partial(prepare_tfkiln, case, options.profile),
+                    "tensorflow": partial(prepare_tensorflow, case),
                 }
             )
             found, wanted = (result.pop("outputs", None) for result in results.values())

@@ -103,9 +103,9 @@ def _prepare(job: Job) -> tuple[Call | None, Result]:
     return runner.call if job.timed else None, result
 
 
-def run_in_turns(jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
+def run_in_turns(jobs: Sequence[Job], timeout: float, cpu_time: bool) -> Iterator[Result]:
     """For the CPU. The runners of each cell, which are neighbours in `jobs`, are timed turn about."""
-    with Contest(timeout) as contest:
+    with Contest(timeout, cpu_time) as contest:
         for _, group in itertools.groupby(jobs, lambda job: (job.folder, job.batch, job.precision)):
             cell = list(group)
             results = contest.prepare({job.runner: partial(_prepare, job) for job in cell})

@@ -1,27 +1,20 @@
 """Times each op family alone: beside TensorFlow on the CPU, or against its floor on a GPU."""
 
 import argparse
-import json
 import sys
-from functools import partial
 from pathlib import Path
 
 from bench import cases, report
-from bench.sweep import floors
-from bench.sweep.operands import MANIFEST, SIZES, Operand, make_inputs
+from bench.sweep import floors, read_cases
+from bench.sweep.operands import MANIFEST, SIZES
 
 
 def _chosen_cases(options: argparse.Namespace) -> list[cases.Case]:
     sizes = options.sizes or (["huge"] if options.floors else ["small", "large"])
-    chosen = []
-    for entry in json.loads((options.folder / MANIFEST).read_text()):
-        is_named = {entry["name"], entry["family"]} & set(options.ops)
-        is_default = not options.ops and not (options.floors and entry["family"] == "host")
-        if entry["size"] in sizes and (is_named or is_default):
-            operands = [Operand(**facts | {"shape": tuple(facts["shape"])}) for facts in entry["operands"]]
-            model = options.folder / "{name}.{size}.pb".format_map(entry)
-            inputs = partial(make_inputs, operands)
-            chosen.append(cases.Case(entry["name"], entry["size"], model, inputs, entry["outputs"]))
+    chosen = read_cases(options.folder, sizes, options.ops)
+    if options.floors and not options.ops:
+        on_host = {case.name for case in read_cases(options.folder, sizes, ["host"])}
+        return [case for case in chosen if case.name not in on_host]
     return chosen
 
 
@@ -39,7 +32,7 @@ def main() -> int:
     if options.make or not (options.folder / MANIFEST).exists():
         from bench.sweep.graphs import write_graphs
 
-        write_graphs(options.folder)
+        write_graphs(options.folder, SIZES)
     if options.make:
         return 0
     chosen = _chosen_cases(options)

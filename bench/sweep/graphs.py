@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from bench.seeded import Noise
-from bench.sweep.operands import MANIFEST, SIZES, Operand
+from bench.sweep.operands import MANIFEST, Operand
 
 # A function of tensors, then its operands at the large size.
 Entry = tuple[Callable[..., Any], *tuple[Operand, ...]]
@@ -306,13 +306,13 @@ def _host() -> dict[str, Entry]:
 FAMILIES = (_maths, _dtypes, _reductions, _moves, _indexing, _images, _products, _signals, _host)
 
 
-def write_graphs(folder: Path) -> None:
+def write_graphs(folder: Path, sizes: Collection[str]) -> None:
     """Writes a GraphDef for each entry and size, and last the manifest that lists them."""
     folder.mkdir(parents=True, exist_ok=True)
     manifest = []
     for family in FAMILIES:
         for name, (function, *recipes) in family().items():
-            for size in SIZES:
+            for size in sizes:
                 operands = [recipe.at(size) for recipe in recipes]
                 with tf.Graph().as_default() as graph:
                     inputs = [

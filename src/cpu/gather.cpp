@@ -1,26 +1,11 @@
 #include "cpu/gather.h"
 
 #include <cstring>
-#include <limits>
+
+#include "cpu/simd/shuffles.h"
 
 namespace tfkiln::cpu {
 namespace {
-
-template <class Position>
-bool are_below(const Span& index, const Block& block, Index limit) {
-  using Bits = std::make_unsigned_t<Position>;
-  const auto last = static_cast<Bits>(std::min<Index>(limit - 1, std::numeric_limits<Position>::max()));
-  Index rows = index.pitch == 0 ? 1 : block.rows;
-  Index columns = index.step == 0 ? 1 : block.columns;
-  if (index.pitch == columns) columns *= std::exchange(rows, 1);
-  Bits signs = last;
-  for (Index row = 0; row < rows; ++row) {
-    const Bits* positions = static_cast<const Bits*>(index.data) + row * index.pitch;
-#pragma omp simd reduction(| : signs)
-    for (Index i = 0; i < columns; ++i) signs |= positions[i] | (last - positions[i]);
-  }
-  return static_cast<Position>(signs) >= 0;
-}
 
 /// One run, or one element of each run.
 template <class T, class Position>
@@ -31,23 +16,54 @@ struct Line {
   Index to_step, from_step, position_step, count;
 };
 
-/// `limit` is unsigned, so that a negative position exceeds it.
+bool holds(Index position, Index limit) {
+  return static_cast<std::uint64_t>(position) < static_cast<std::uint64_t>(limit);
+}
+
+// These return false if a position is not below the limit. It reads zero.
+
 template <class T, class Position>
-void gather_line(const Line<T, Position>& line, Index stride, std::uint64_t limit, bool are_in_range) {
-  const auto [to, from, positions, to_step, from_step, position_step, count] = line;
-  const auto holds = [=](Index position) { return static_cast<std::uint64_t>(position) < limit; };
-  if (to_step == 1 && position_step == 0 && from_step == 1 && holds(*positions)) {
-    std::memcpy(to, from + *positions * stride, count * sizeof(T));
-  } else if (to_step == 1 && position_step == 1 && from_step == 0 && stride == 1 && are_in_range) {
+bool gather_elements(T* to, const T* from, const Position* positions, Index count, Index limit) {
+  bool are_in_range = true;
+  Index done = 0;
+  for (Index stretch = 8; done < count; stretch *= 8) {
+    if constexpr (sizeof(T) == sizeof(float) && sizeof(Position) == sizeof(float))
+      done += simd::gather_nearby(to + done, from, positions + done, count - done, limit);
+    const Index end = std::min(count, done + stretch);
 #pragma GCC unroll 8
-    for (Index i = 0; i < count; ++i) to[i] = from[positions[i]];
-  } else {
-#pragma GCC unroll 2
-    for (Index i = 0; i < count; ++i) {
-      const Index position = positions[i * position_step];
-      to[i * to_step] = holds(position) ? from[i * from_step + position * stride] : T{};
+    for (; done < end; ++done) {
+      if (holds(positions[done], limit)) [[likely]] {
+        to[done] = from[positions[done]];
+      } else {
+        to[done] = T{};
+        are_in_range = false;
+      }
     }
   }
+  return are_in_range;
+}
+
+template <class T, class Position>
+bool gather_line(const Line<T, Position>& line, Index stride, Index limit) {
+  const auto [to, from, positions, to_step, from_step, position_step, count] = line;
+  if (to_step == 1 && position_step == 0 && from_step == 1) {
+    if (holds(*positions, limit)) {
+      std::memcpy(to, from + *positions * stride, count * sizeof(T));
+      return true;
+    }
+    std::memset(to, 0, count * sizeof(T));
+    return false;
+  }
+  if (to_step == 1 && position_step == 1 && from_step == 0 && stride == 1)
+    return gather_elements(to, from, positions, count, limit);
+  bool are_in_range = true;
+#pragma GCC unroll 2
+  for (Index i = 0; i < count; ++i) {
+    const Index position = positions[i * position_step];
+    to[i * to_step] = holds(position, limit) ? from[i * from_step + position * stride] : T{};
+    are_in_range = are_in_range && holds(position, limit);
+  }
+  return are_in_range;
 }
 
 }  // namespace
@@ -71,11 +87,9 @@ Span Gatherer::read(const Frame& frame, const Block& block, const Span& index, v
 template <class T, class Position>
 Span Gatherer::read_as(const Frame& frame, const Block& block, const Span& index, T* spare) const {
   constexpr Index min_run = 8;
-  const bool are_in_range = are_below<Position>(index, block, rows_);
-  if (!are_in_range && !range_error_.empty()) *frame.error = &range_error_;
   const T* table = frame.get<T>(table_);
   const auto* positions = static_cast<const Position*>(index.data);
-  if (are_in_range && index.step == 0 && (block.rows == 1 || index.pitch == 0)) {
+  if (index.step == 0 && (block.rows == 1 || index.pitch == 0) && holds(*positions, rows_)) {
     if (const std::optional<Span> span = layout_.locate(table + *positions * stride_, block)) return *span;
   }
   layout_.for_each_plane(block, index, [&](const Plane& plane) {
@@ -89,9 +103,14 @@ Span Gatherer::read_as(const Frame& frame, const Block& block, const Span& index
       for (Steps* steps : {&to, &from, &at}) std::swap(steps->pitch, steps->step);
     }
     for (Index line = 0; line < lines; ++line) {
-      gather_line<T, Position>({spare + to.offset + line * to.pitch, table + from.offset + line * from.pitch,
-                                positions + at.offset + line * at.pitch, to.step, from.step, at.step, count},
-                               stride_, rows_, are_in_range);
+      const Line<T, Position> part{spare + to.offset + line * to.pitch,
+                                   table + from.offset + line * from.pitch,
+                                   positions + at.offset + line * at.pitch,
+                                   to.step,
+                                   from.step,
+                                   at.step,
+                                   count};
+      if (!gather_line(part, stride_, rows_) && !range_error_.empty()) *frame.error = &range_error_;
     }
   });
   return {spare, block.columns, 1};

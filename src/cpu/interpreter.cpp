@@ -86,6 +86,20 @@ double cycles_per_element(const passes::Program& program) {
   return cycles;
 }
 
+Index block_size_for(const passes::Program& program, Index size) {
+  constexpr Index min_blocks = 64;
+  const auto is_op = [](const passes::Instruction& instruction) { return !instruction.arguments.empty(); };
+  const auto is_in_place = [](const passes::Instruction& instruction) {
+    return instruction.view.extents.size() < 2 || instruction.view.strides.back() == 1;
+  };
+  const bool is_sum_of_products =
+      program.size() > 2 && program.back().kind == Kind::reduce && program.end()[-2].op == ir::ScalarOp::mul;
+  if (std::ranges::count_if(program, is_op) > (is_sum_of_products ? 2 : 1) ||
+      !std::ranges::all_of(program, is_in_place))
+    return Interpreter::block_size;
+  return Interpreter::block_size * std::clamp<Index>(size / min_blocks / Interpreter::block_size, 1, 8);
+}
+
 Interpreter::Interpreter(Planner& planner, const passes::Program& program, Index width, Index capacity)
     : width_(width) {
   std::vector<int> steps;

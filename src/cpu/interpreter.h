@@ -15,6 +15,10 @@ passes::Program extract(const passes::Program& program, int result, std::span<co
 /// A rough count of the cycles that the program takes for each element.
 double cycles_per_element(const passes::Program& program);
 
+/// Elements in a block of a domain of this size. A program of one op leaves nothing in the cache, so it takes
+/// longer blocks.
+Index block_size_for(const passes::Program& program, Index size);
+
 /// Runs a scalar program over a block, one instruction at a time. Loads are read in place where they can be,
 /// and what is the same along a row or down a column is computed once.
 class Interpreter {

@@ -17,6 +17,7 @@ Tiling choose_tiling(const passes::Program& program, const View& destination) {
   constexpr Index min_width = 8;
   constexpr Index transposed_columns = 64;
   const Index size = destination.size();
+  const Index block_size = block_size_for(program, size);
   Index width = destination.extents.empty() ? 1 : destination.extents.back();
   bool is_transposed = false;
   for (const passes::Instruction& instruction : program) {
@@ -25,11 +26,11 @@ Tiling choose_tiling(const passes::Program& program, const View& destination) {
     width = std::gcd(width, view.extents.back());
     is_transposed = is_transposed || (view.extents.size() > 1 && std::abs(view.strides.back()) >= min_width);
   }
-  if (width < min_width) return {1, size, 1, std::min(size, Interpreter::block_size)};
+  if (width < min_width) return {1, size, 1, std::min(size, block_size)};
   // A strided load uses the rest of each cache line in the following rows.
-  const Index limit = is_transposed ? transposed_columns : Interpreter::block_size;
+  const Index limit = is_transposed ? transposed_columns : block_size;
   const Index columns = std::min(width, even_piece(width, limit, 16));
-  return {size / width, width, std::min(size / width, Interpreter::block_size / columns), columns};
+  return {size / width, width, std::min(size / width, block_size / columns), columns};
 }
 
 /// Stores a program's values through a view of a buffer.

@@ -35,9 +35,11 @@ int threads_for(const Planner& planner, const passes::Group& group) {
 
 /// One pass over blocks of whole rows.
 Kernel resident_kernel(Planner& planner, const passes::Group& group) {
-  const Tiling tiling{group.rows, group.columns,
-                      std::clamp<Index>(Interpreter::block_size / group.columns, 1, group.rows),
-                      group.columns};
+  const Tiling tiling{
+      group.rows, group.columns,
+      std::clamp<Index>(block_size_for(group.program, group.rows * group.columns) / group.columns, 1,
+                        group.rows),
+      group.columns};
   const Interpreter interpreter(planner, group.program, group.columns, tiling.block_rows * group.columns);
   const Strided layout(output_view(planner, group), group.columns, size_of(group.program.back().dtype));
   planner.reserve_scratch(interpreter.scratch_bytes());
@@ -66,6 +68,7 @@ class Passes {
         lanes_(lanes),
         width_(lanes == 1 ? length_ : lanes),
         once_(stores_once_a_row(planner, group)),
+        block_size_(block_size_for(program, group.rows * group.columns)),
         threads_(threads_for(planner, group)),
         output_(planner.use(group.output)),
         layout_(output, width_, size_of(program.back().dtype)) {
@@ -80,13 +83,14 @@ class Passes {
       passes::Program values = extract(head, position, reduces);
       // The argument need not be the instruction just before the reduce.
       values = extract(values, values.back().arguments[0]);
-      reductions_.push_back({Interpreter(planner, values, width_),
+      reductions_.push_back({Interpreter(planner, values, width_, block_size_),
                              reduce_loop(instruction.op, instruction.dtype),
                              map_loop(instruction.op, instruction.dtype),
                              cast_loop(instruction.dtype, instruction.dtype), size_of(instruction.dtype)});
       reduces.push_back(position);
     }
-    last_.emplace(planner, extract(program, static_cast<int>(program.size() - 1), reduces), width_);
+    last_.emplace(planner, extract(program, static_cast<int>(program.size() - 1), reduces), width_,
+                  block_size_);
     std::size_t bytes = last_->scratch_bytes();
     for (const Reduction& reduction : reductions_) bytes = std::max(bytes, reduction.values.scratch_bytes());
     planner.reserve_scratch(own_bytes() + bytes);
@@ -98,7 +102,7 @@ class Passes {
   }
 
  private:
-  static constexpr Index max_lanes = 512;
+  static constexpr Index max_lanes = 1024;
   static constexpr std::size_t lanes_bytes = max_lanes * sizeof(double);
 
   struct Reduction {
@@ -139,7 +143,7 @@ class Passes {
     std::byte* partial = scratch;
     auto* results = reinterpret_cast<Span*>(scratch + (reductions_.size() + 1) * lanes_bytes);
     std::byte* spare = scratch + own_bytes();
-    const Index stride = Interpreter::block_size / task.columns;
+    const Index stride = block_size_ / task.columns;
     for (std::size_t number = 0; number < reductions_.size(); ++number) {
       const Reduction& reduction = reductions_[number];
       std::byte* total = scratch + (number + 1) * lanes_bytes;
@@ -160,6 +164,7 @@ class Passes {
 
   Index length_, lanes_, width_;
   bool once_;
+  Index block_size_;
   int threads_;
   Slot output_;
   Strided layout_;

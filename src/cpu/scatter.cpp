@@ -5,28 +5,19 @@
 #include "cpu/interpreter.h"
 #include "cpu/kernels.h"
 #include "cpu/scalar_loops.h"
+#include "cpu/simd/routines.h"
 #include "ir/scalar_math.h"
 
 namespace tfkiln::cpu {
 namespace {
 
-/// A block of updates, and where they go.
-struct Updates {
-  const void* positions;
-  Span values;
-  Index count, columns;
-  /// The block's first column in the first of `rows` rows, which are `inner` elements long.
-  void* output;
-  Index rows, inner;
-  MapLoop map;
-};
-
+using Updates = simd::RowUpdates;
 using UpdateLoop = std::function<void(const Updates& updates)>;
 
 /// Calls `combine(to, from)` for each update whose row is in range.
 template <class Position, class Combine>
 void for_each_update(const Updates& updates, std::size_t element_bytes, const Combine& combine) {
-  const auto [positions, values, count, columns, output, rows, inner, map] = updates;
+  const auto [positions, values, count, columns, output, rows, inner] = updates;
   for (Index i = 0; i < count; ++i) {
     const Index row = static_cast<const Position*>(positions)[i];
     if (static_cast<std::uint64_t>(row) >= static_cast<std::uint64_t>(rows)) continue;
@@ -37,10 +28,10 @@ void for_each_update(const Updates& updates, std::size_t element_bytes, const Co
 
 /// For rows that fill a vector. Replacing a row is a map of the update alone.
 template <class Position>
-void update_rows(const Updates& updates, std::size_t element_bytes, bool replaces) {
+void update_rows(const Updates& updates, std::size_t element_bytes, MapLoop map, bool replaces) {
   for_each_update<Position>(updates, element_bytes, [&](void* to, const void* from) {
     const std::array arguments{Span{to, 0, 1}, Span{from, 0, updates.values.step}};
-    updates.map(&arguments[replaces ? 1 : 0], {to, 0, 1, updates.columns});
+    map(&arguments[replaces ? 1 : 0], {to, 0, 1, updates.columns});
   });
 }
 
@@ -65,8 +56,15 @@ UpdateLoop update_loop(ir::ScalarOp op, DType dtype, Index inner) {
   constexpr Index min_vector = 8;
   const std::size_t bytes = size_of(dtype);
   const bool replaces = op == ir::ScalarOp::select;
-  if (inner >= min_vector)
-    return [=](const Updates& updates) { update_rows<Position>(updates, bytes, replaces); };
+  if (inner >= min_vector) {
+    return [=, map = replaces ? cast_loop(dtype, dtype) : map_loop(op, dtype)](const Updates& updates) {
+      if (op == ir::ScalarOp::add && dtype == DType::float32 && updates.values.step == 1) {
+        simd::scatter_add(updates, sizeof(Position) == sizeof(Index));
+      } else {
+        update_rows<Position>(updates, bytes, map, replaces);
+      }
+    };
+  }
   const Column update =
       replaces ? visit_size(bytes,
                             []<class T>(std::type_identity<T>) -> Column {
@@ -129,7 +127,6 @@ Kernel scatter_kernel(Planner& planner, const passes::Group& group) {
   planner.reserve_scratch(updates.scratch_bytes());
   const ir::ScalarOp op = node.as<ir::Scatter>()->combine;
   const DType dtype = node.type.dtype;
-  const MapLoop map = op == ir::ScalarOp::select ? cast_loop(dtype, dtype) : map_loop(op, dtype);
   const UpdateLoop apply =
       (index_bytes == sizeof(Index) ? update_loop<Index> : update_loop<std::int32_t>)(op, dtype, inner);
   return {
@@ -142,7 +139,7 @@ Kernel scatter_kernel(Planner& planner, const passes::Group& group) {
           for (Block block = strips[task]; block.row < count; block.row += height) {
             block.rows = std::min(height, count - block.row);
             apply({frame.get(index) + block.row * index_bytes, updates.evaluate(frame, worker.scratch, block),
-                   block.rows, block.columns, frame.get(output) + block.column * bytes, rows, inner, map});
+                   block.rows, block.columns, frame.get(output) + block.column * bytes, rows, inner});
           }
         });
       }};

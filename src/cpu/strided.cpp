@@ -34,7 +34,7 @@ void copy_plane(void* target, Steps out, const void* source, Steps in, Index run
   const bool is_transposed = in.pitch == 1 && in.step > 1 && runs > 1;
   if (out.pitch == count * out.step && in.pitch == count * in.step) {
     copy_run(to, out.step, from, in.step, runs * count);
-  } else if (in.pitch == 0 && out.step == 1 && out.pitch == count) {
+  } else if (in.pitch == 0 && out.step == 1 && out.pitch == count && runs > 4) {
     // A repeated pattern is made by doubling it.
     copy_run(to, 1, from, in.step, count);
     for (Index done = count; done < runs * count; done *= 2)
@@ -58,7 +58,7 @@ auto plane_copier(std::size_t element_bytes) {
 
 Strided::Strided(const passes::View& view, Index width, std::size_t element_bytes)
     : view_(view.merged()), width_(width), element_bytes_(element_bytes) {
-  while (view_.extents.size() < 2) {
+  while (view_.extents.size() < 3) {
     view_.extents.insert(view_.extents.begin(), 1);
     view_.strides.insert(view_.strides.begin(), 0);
   }
@@ -66,7 +66,7 @@ Strided::Strided(const passes::View& view, Index width, std::size_t element_byte
 
 Strided::Cursor Strided::seek(Index index) const {
   const std::size_t last = view_.extents.size() - 1;
-  Cursor cursor{view_.offset, view_.extents[last], view_.extents[last - 1]};
+  Cursor cursor{view_.offset, view_.extents[last], view_.extents[last - 1], view_.extents[last - 2]};
   for (std::size_t axis = last; index > 0; --axis) {
     const Index extent = view_.extents[axis];
     const Index above = index < extent ? 0 : index / extent;
@@ -74,9 +74,19 @@ Strided::Cursor Strided::seek(Index index) const {
     cursor.offset += digit * view_.strides[axis];
     if (axis == last) cursor.run -= digit;
     if (axis == last - 1) cursor.runs -= digit;
+    if (axis == last - 2) cursor.planes -= digit;
     index = above;
   }
   return cursor;
+}
+
+bool Strided::step_to_next_plane(Cursor& cursor) const {
+  if (cursor.planes <= 1) return false;
+  const Index height = view_.extents.end()[-2];
+  const Index start =
+      cursor.offset - (run_length() - cursor.run) * step() - (height - cursor.runs) * run_pitch();
+  cursor = {start + view_.strides.end()[-3], run_length(), height, cursor.planes - 1};
+  return true;
 }
 
 std::optional<Span> Strided::locate(const void* buffer, const Block& block) const {

@@ -53,10 +53,12 @@ class Strided {
     const bool is_one_line = block.columns == width_ && beside.pitch == width_ * beside.step;
     const Index line = is_one_line ? size : block.columns;
     const bool are_runs_rows = run_length() == width_;
+    Cursor cursor{};
     for (Index done = 0; done < size;) {
       const Index row = done < line ? 0 : done / line;
       const Index column = done - row * line;
-      const Cursor cursor = seek((block.row + row) * width_ + block.column + column);
+      if (!is_one_line || !step_to_next_plane(cursor))
+        cursor = seek((block.row + row) * width_ + block.column + column);
       const Index count = std::min(cursor.run, line - column);
       const Index room = are_runs_rows ? size - done : count == run_length() ? line - column : count;
       const Plane plane{room == count ? 1 : std::min(cursor.runs, room / count), count, done,
@@ -65,21 +67,24 @@ class Strided {
                               are_runs_rows ? beside.pitch : count * beside.step, beside.step}};
       visit(plane);
       done += plane.runs * count;
+      if (plane.runs < cursor.runs) cursor.planes = 0;
     }
   }
 
  private:
   struct Cursor {
     Index offset;
-    /// What is left of the last axis, and of the one before it.
-    Index run, runs;
+    /// What is left of the last axis, and of the two before it.
+    Index run, runs, planes;
   };
 
   Cursor seek(Index index) const;
+  /// From anywhere in a plane of the last two axes to the start of the next, unless that takes a seek.
+  bool step_to_next_plane(Cursor& cursor) const;
   Index run_length() const { return view_.extents.back(); }
   Index run_pitch() const { return view_.strides[view_.strides.size() - 2]; }
 
-  /// Has at least two axes.
+  /// Has at least three axes.
   passes::View view_;
   Index width_ = 1;
   std::size_t element_bytes_ = 1;

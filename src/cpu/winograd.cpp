@@ -93,11 +93,22 @@ class Winograd {
                filter + feature * taps * channels_, sums_in(worker));
     });
     if (!epilogue_.has_rest()) return;
-    frame.parallel(threads, tiles, [&](Index tile, const Worker& worker) {
-      const Block place = locate(first + tile);
-      for (Index row = 0; row < place.rows; ++row)
-        epilogue_.run_rest(frame, worker.scratch, {place.row + row * shape_[2], 0, place.columns, features_});
-    });
+    const Index across = grid_[2];
+    frame.parallel(threads, ceil_div(first + tiles, across) - first / across,
+                   [&](Index task, const Worker& worker) {
+                     const Index start = (first / across + task) * across;
+                     finish_tiles(frame, worker.scratch, std::max(start, first),
+                                  std::min(start + across, first + tiles));
+                   });
+  }
+
+  /// The rest of the epilogue, for neighbours in one row of tiles.
+  void finish_tiles(const Frame& frame, std::byte* scratch, Index begin, Index end) const {
+    const Block place = locate(begin);
+    const Index pixels = (end - 1 - begin) * side + locate(end - 1).columns;
+    const Index joined = pixels == shape_[2] ? place.rows : 1;
+    for (Index row = 0; row < place.rows; row += joined)
+      epilogue_.run_rest(frame, scratch, {place.row + row * shape_[2], 0, joined * pixels, features_});
   }
 
   void transform_tile(const Frame& frame, Index tile, float* inputs) const {

@@ -7,5 +7,5 @@ target_link_libraries(tfkiln_lower PRIVATE tfkiln_proto absl::flat_hash_map absl
 # These lowerings only call the builder: more optimisation would buy nothing but compile time.
 file(GLOB lowerings CONFIGURE_DEPENDS ops/*.cpp)
 set_source_files_properties(${lowerings} PROPERTIES COMPILE_OPTIONS -O1)
-# These two also hold loops that run on the host.
-set_source_files_properties(ops/binary.cpp ops/linalg.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
+# These also hold loops that run on the host.
+set_source_files_properties(ops/binary.cpp ops/linalg.cpp ops/random.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)

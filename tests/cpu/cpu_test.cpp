@@ -249,6 +249,10 @@ TEST_P(Kernels, LargeReductionsTakeTwoSteps) {
   }
 }
 
+TEST_P(Kernels, OneOpOverLongBlocks) {
+  check("loop", "%x = input float32[300007]\n%y = neg(%x) float32[300007]\nreturn %y");
+}
+
 TEST_P(Kernels, ScattersGatheredRows) {
   for (const char* combine : {"add", "max", "select"}) {
     for (const int inner : {1, 3, 100}) {

@@ -22,9 +22,10 @@ HWY_INLINE Vector one_after_another(Vector a, Vector b, Vector c) {
 
 template <auto first>
 MapLoop pair_with(Op second) {
-  if (second == Op::add) return map<float, 3, one_after_another<first, add<float>>>;
-  if (second == Op::sub) return map<float, 3, one_after_another<first, sub<float>>>;
-  return second == Op::mul ? map<float, 3, one_after_another<first, mul<float>>> : nullptr;
+  if (second == Op::add) return map<float, 3, one_after_another<first, add<float>>, 0b110>;
+  if (second == Op::max) return map<float, 3, one_after_another<first, maximum<Vector>>, 0b010>;
+  if (second == Op::sub) return map<float, 3, one_after_another<first, sub<float>>, 0b110>;
+  return second == Op::mul ? map<float, 3, one_after_another<first, mul<float>>, 0b110> : nullptr;
 }
 
 HWY_INLINE Vector blend(Vector to, Vector from, Vector share) {
@@ -48,6 +49,20 @@ void sum_products(const Span* arguments, const Target& target) {
   }
 }
 
+template <class Position>
+void add_rows(const RowUpdates& shared) {
+  const RowUpdates updates = shared;
+  for (Index i = 0; i < updates.count; ++i) {
+    const Index row = static_cast<const Position*>(updates.positions)[i];
+    if (static_cast<std::uint64_t>(row) >= static_cast<std::uint64_t>(updates.rows)) continue;
+    float* to = static_cast<float*>(updates.output) + row * updates.inner;
+    const float* from = static_cast<const float*>(updates.values.data) + i * updates.values.pitch;
+    fill_row(floats, to, updates.columns, [&](Index column, Index count) TFKILN_INLINE_LAMBDA {
+      return hn::Add(load(to + column, count), load(from + column, count));
+    });
+  }
+}
+
 // These pass over a NaN in the row.
 HWY_INLINE Vector keep_greater(Vector best, Vector x) { return greater(x, best); }
 HWY_INLINE Vector keep_lesser(Vector best, Vector x) { return lesser(x, best); }
@@ -66,17 +81,21 @@ MapLoop find_pair(Op first, Op second) {
   if (first == Op::sub) return pair_with<sub<float>>(second);
   if (first == Op::mul) return pair_with<mul<float>>(second);
   return first == Op::max && second == Op::min
-             ? map<float, 3, one_after_another<maximum<Vector>, minimum<Vector>>>
+             ? map<float, 3, one_after_another<maximum<Vector>, minimum<Vector>>, 0b110>
              : nullptr;
 }
 
-MapLoop find_blend() { return map<float, 3, blend>; }
+MapLoop find_blend() { return map<float, 3, blend, 0b100>; }
 MapLoop find_sum_of_products() { return sum_products; }
 
 MapLoop find_choice(Op comparison) {
-  if (comparison == Op::equal) return map<float, 4, choose<equal<float>>>;
-  if (comparison == Op::less) return map<float, 4, choose<less<float>>>;
+  if (comparison == Op::equal) return map<float, 4, choose<equal<float>>, 0b1101>;
+  if (comparison == Op::less) return map<float, 4, choose<less<float>>, 0b0110, 0b0101>;
   return comparison == Op::less_equal ? map<float, 4, choose<less_equal<float>>> : nullptr;
+}
+
+void run_add_rows(const RowUpdates& updates, bool has_long_positions) {
+  (has_long_positions ? add_rows<std::int64_t> : add_rows<std::int32_t>)(updates);
 }
 
 Index find_first_extreme(const float* row, Index count, bool is_max) {
@@ -113,6 +132,7 @@ HWY_EXPORT(find_pair);
 HWY_EXPORT(find_blend);
 HWY_EXPORT(find_sum_of_products);
 HWY_EXPORT(find_choice);
+HWY_EXPORT(run_add_rows);
 HWY_EXPORT(find_first_extreme);
 HWY_EXPORT(exponentiate_row);
 
@@ -122,6 +142,10 @@ MapLoop pair(ir::ScalarOp first, ir::ScalarOp second) {
 MapLoop lerp() { return HWY_DYNAMIC_DISPATCH(find_blend)(); }
 MapLoop sum_of_products() { return HWY_DYNAMIC_DISPATCH(find_sum_of_products)(); }
 MapLoop compare_and_select(ir::ScalarOp comparison) { return HWY_DYNAMIC_DISPATCH(find_choice)(comparison); }
+
+void scatter_add(const RowUpdates& updates, bool has_long_positions) {
+  HWY_DYNAMIC_DISPATCH(run_add_rows)(updates, has_long_positions);
+}
 
 Index first_extreme(const float* row, Index count, bool is_max) {
   return HWY_DYNAMIC_DISPATCH(find_first_extreme)(row, count, is_max);

@@ -55,6 +55,19 @@ MapLoop find_double_map(Op op) {
   // clang-format on
 }
 
+// Near 1.5 * 2^52, a double's bits count in whole numbers, which converts short integers in two steps.
+constexpr std::int64_t short_limit = std::int64_t{1} << 50;
+HWY_INLINE Wide origin() { return hn::Set(doubles, 0x1.8p52); }
+
+HWY_INLINE bool are_short(Longs x) {
+  const Longs high_bits = hn::And(hn::Add(x, hn::Set(longs, short_limit)), hn::Set(longs, -2 * short_limit));
+  return hn::AllBits0(longs, high_bits);
+}
+
+HWY_INLINE Wide as_doubles(Longs x) {
+  return hn::Sub(hn::BitCast(doubles, hn::Add(x, hn::BitCast(longs, origin()))), origin());
+}
+
 // A quotient of doubles is never rounded across a whole number while the operands are below 2^53.
 
 HWY_INLINE Ints quotient(Ints a, Ints b) {
@@ -67,16 +80,10 @@ HWY_INLINE Ints quotient(Ints a, Ints b) {
 }
 
 HWY_INLINE Longs quotient(Longs a, Longs b) {
-  constexpr std::int64_t limit = std::int64_t{1} << 50;
-  if (!all_within<std::int64_t>(a, -limit, limit) || !all_within<std::int64_t>(b, 1, limit))
+  if (!are_short(a) || !all_within<std::int64_t>(b, 1, short_limit))
     return lane_by_lane<std::int64_t, scalar::quotient_op>(a, b);
-  // Near 1.5 * 2^52, a double's bits count in whole numbers.
-  const Wide origin = hn::Set(doubles, 0x1.8p52);
-  const auto widened = [&](Longs x) TFKILN_INLINE_LAMBDA {
-    return hn::Sub(hn::BitCast(doubles, hn::Add(x, hn::BitCast(longs, origin))), origin);
-  };
-  const Wide whole = hn::Trunc(hn::Div(widened(a), widened(b)));
-  return hn::Sub(hn::BitCast(longs, hn::Add(whole, origin)), hn::BitCast(longs, origin));
+  const Wide whole = hn::Add(hn::Trunc(hn::Div(as_doubles(a), as_doubles(b))), origin());
+  return hn::Sub(hn::BitCast(longs, whole), hn::BitCast(longs, origin()));
 }
 
 // clang-format off
@@ -133,8 +140,7 @@ HWY_INLINE hn::Vec<CastTag<To, From>> convert(hn::Vec<CastTag<From, To>> x) {
       return hn::PromoteTo(to, hn::IfThenZeroElse(hn::IsNaN(x), x));
     return hn::PromoteTo(to, hn::ConvertInRangeTo(CastTag<std::int32_t, To>(), x));
   } else if constexpr (std::is_same_v<From, std::int64_t>) {
-    if (!all_within<From>(x, -2'000'000'000, 2'000'000'000)) return hn::DemoteTo(to, x);
-    return hn::ConvertTo(to, convert<From, std::int32_t>(x));
+    return are_short(x) ? hn::DemoteTo(to, as_doubles(x)) : hn::DemoteTo(to, x);
   } else if constexpr (sizeof(From) < sizeof(To)) {
     return hn::PromoteTo(to, x);
   } else if constexpr (sizeof(From) > sizeof(To)) {
@@ -163,6 +169,7 @@ constexpr bool has_halves = HWY_TARGET <= HWY_AVX2;
 
 MapLoop cast_from_float(DType to) {
   if (has_halves && to == DType::float16) return cast_rows<float, hwy::float16_t>;
+  if (to == DType::bfloat16) return cast_rows<float, hwy::bfloat16_t>;
   if (to == DType::int32) return cast_rows<float, std::int32_t>;
   if (to == DType::int64) return cast_rows<float, std::int64_t>;
   return to == DType::uint8 ? cast_rows<float, std::uint8_t> : nullptr;
@@ -171,6 +178,7 @@ MapLoop cast_from_float(DType to) {
 MapLoop cast_to_float(DType from) {
   if (has_halves && from == DType::float16) return cast_rows<hwy::float16_t, float>;
   if (from == DType::uint8 || from == DType::boolean) return cast_rows<std::uint8_t, float>;
+  if (from == DType::bfloat16) return cast_rows<hwy::bfloat16_t, float>;
   if (from == DType::int64) return cast_rows<std::int64_t, float>;
   return from == DType::int32 ? cast_rows<std::int32_t, float> : nullptr;
 }

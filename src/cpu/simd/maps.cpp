@@ -26,7 +26,14 @@ constexpr MapLoop binary = map<float, 2, function>;
 template <auto fast, class Op, float low, float high>
 constexpr MapLoop ranged = unary<within<float, fast, Op, low, high>>;
 
-HWY_INLINE Vector rsqrt(Vector x) { return hn::Div(splat(1), hn::Sqrt(x)); }
+/// One step of Newton's method from the processor's estimate.
+HWY_INLINE Vector rsqrt(Vector x) {
+  if (!HWY_ARCH_X86) return hn::Div(splat(1), hn::Sqrt(x));
+  const Vector estimate = hn::ApproximateReciprocalSqrt(x);
+  const Vector error = hn::NegMulAdd(hn::Mul(x, estimate), estimate, splat(1));
+  return hn::MulAdd(hn::Mul(estimate, splat(0.5F)), error, estimate);
+}
+
 HWY_INLINE Vector log(Vector x) { return hn::Log(floats, x); }
 HWY_INLINE Vector sin(Vector x) { return hn::Sin(floats, x); }
 HWY_INLINE Vector cos(Vector x) { return hn::Cos(floats, x); }
@@ -125,7 +132,7 @@ MapLoop find_map(ir::ScalarOp op) {
     case Op::ceil: return unary<ceil<float>>;
     case Op::round: return unary<round<float>>;
     case Op::sqrt: return unary<sqrt<float>>;
-    case Op::rsqrt: return unary<rsqrt>;
+    case Op::rsqrt: return ranged<rsqrt, scalar::rsqrt_op, 1e-37F, 1e37F>;
     case Op::exp: return unary<exp>;
     case Op::expm1: return ranged<expm1, scalar::expm1_op, -87.0F, 87.0F>;
     case Op::log: return ranged<log, scalar::log_op, 1e-37F, 1e38F>;

@@ -121,38 +121,44 @@ struct Heights {
 };
 
 constexpr Index chunk = std::min<Index>(64, 1024 / panel);
-/// An odd number of cache lines, so that the points of a row fall into different cache sets.
+/// An odd number of cache lines, so that the points fall into different cache sets.
 constexpr Index filter_pitch = chunk * panel + 16;
+/// The points 0, 1, -1, 2, -2 and infinity, in the pairs that share work.
+constexpr std::array<std::array<Index, 2>, 3> point_pairs{{{0, 5}, {1, 2}, {3, 4}}};
 
-/// The polynomial with three coefficients at the n-th of 0, 1, -1, 2, -2 and infinity.
-template <int n>
-HWY_INLINE Vector evaluate(Vector low, Vector middle, Vector high) {
-  if constexpr (n == 0 || n == 5) return n == 0 ? low : high;
-  if constexpr (n <= 2)
-    return n == 1 ? hn::Add(hn::Add(low, high), middle) : hn::Sub(hn::Add(low, high), middle);
-  return hn::MulAdd(middle, splat(n == 3 ? 2 : -2), hn::MulAdd(high, splat(4), low));
+/// The polynomial with three coefficients at a pair of points.
+template <int pair>
+HWY_INLINE std::array<Vector, 2> evaluate(Vector low, Vector middle, Vector high) {
+  if constexpr (pair == 0) return {low, high};
+  if constexpr (pair == 1) return {hn::Add(hn::Add(low, high), middle), hn::Sub(hn::Add(low, high), middle)};
+  const Vector even = hn::MulAdd(high, splat(4), low);
+  return {hn::MulAdd(middle, splat(2), even), hn::NegMulAdd(middle, splat(2), even)};
 }
 
-/// One row of six points, for `depth` channels.
-template <int row>
+template <int pair>
+HWY_INLINE void store_pair(Vector left, Vector middle, Vector right, float* row) {
+  const std::array values = evaluate<pair>(left, middle, right);
+  store(values[0], row + point_pairs[pair][0] * filter_pitch);
+  store(values[1], row + point_pairs[pair][1] * filter_pitch);
+}
+
+/// A pair of rows of six points, for `depth` channels.
+template <int pair>
 void transform_filter(const float* filter, Index tap_pitch, Index depth, float* points) {
   for (Index i = 0; i < depth * panel; i += panel) {
-    Vector columns[2][3];
+    std::array<Vector, 2> columns[2][3];
 #pragma GCC unroll 6
     for (int j = 0; j < 6; ++j) {
       const float* top = filter + j / 2 * tap_pitch + i + j % 2 * lanes;
-      columns[j % 2][j / 2] = evaluate<row>(load(top), load(top + 3 * tap_pitch), load(top + 6 * tap_pitch));
+      columns[j % 2][j / 2] = evaluate<pair>(load(top), load(top + 3 * tap_pitch), load(top + 6 * tap_pitch));
     }
-#pragma GCC unroll 2
-    for (int v = 0; v < 2; ++v) {
-      const auto& [left, middle, right] = columns[v];
-      float* to = points + i + v * lanes;
-      store(evaluate<0>(left, middle, right), to);
-      store(evaluate<1>(left, middle, right), to + filter_pitch);
-      store(evaluate<2>(left, middle, right), to + 2 * filter_pitch);
-      store(evaluate<3>(left, middle, right), to + 3 * filter_pitch);
-      store(evaluate<4>(left, middle, right), to + 4 * filter_pitch);
-      store(evaluate<5>(left, middle, right), to + 5 * filter_pitch);
+#pragma GCC unroll 4
+    for (int j = 0; j < 4; ++j) {
+      const auto& [left, middle, right] = columns[j % 2];
+      float* row = points + j / 2 * 6 * filter_pitch + i + j % 2 * lanes;
+      store_pair<0>(left[j / 2], middle[j / 2], right[j / 2], row);
+      store_pair<1>(left[j / 2], middle[j / 2], right[j / 2], row);
+      store_pair<2>(left[j / 2], middle[j / 2], right[j / 2], row);
     }
   }
 }
@@ -162,25 +168,26 @@ void transform_filter(const float* filter, Index tap_pitch, Index depth, float* 
 Index get_winograd_chunk() { return chunk; }
 
 void multiply_points(const WinogradProducts& products) {
-  constexpr std::array by_row{transform_filter<0>, transform_filter<1>, transform_filter<2>,
-                              transform_filter<3>, transform_filter<4>, transform_filter<5>};
-  alignas(64) float transformed[6 * filter_pitch];
+  constexpr std::array by_pair{transform_filter<0>, transform_filter<1>, transform_filter<2>};
+  alignas(64) float transformed[12 * filter_pitch];
   const Heights heights(products.tiles);
   const Index tap_pitch = products.channels * panel;
   const Index prefetch_step = ceil_div(panel * sizeof(float), heights.count);
   const float* inputs = products.inputs;
-  for (Index start = 0; start < products.channels; start += chunk) {
+  for (Index start = 0; start < products.channels;
+       start += chunk, inputs += winograd_points * products.input_pitch) {
     const Index depth = std::min(chunk, products.channels - start);
     const float* filter = products.filter + start * panel;
     const float* next =
         start + depth < products.channels ? filter + chunk * panel : products.filter + 9 * tap_pitch;
-    for (Index point = 0; point < winograd_points; ++point, inputs += products.input_pitch) {
-      if (point % 6 == 0) by_row[point / 6](filter, tap_pitch, depth, transformed);
+    for (Index turn = 0; turn < winograd_points; ++turn) {
+      if (turn % 12 == 0) by_pair[turn / 12](filter, tap_pitch, depth, transformed);
+      const Index point = point_pairs[turn / 12][turn / 6 % 2] * 6 + turn % 6;
       float* sums = products.sums + point * products.sum_pitch;
-      // Each point fetches a quarter of one tap.
-      const float* share = next + point / 4 * tap_pitch + point % 4 * depth * panel / 4;
-      Tiles tiles{.a = inputs,
-                  .b = transformed + point % 6 * filter_pitch,
+      // Each turn fetches a quarter of one tap.
+      const float* share = next + turn / 4 * tap_pitch + turn % 4 * depth * panel / 4;
+      Tiles tiles{.a = inputs + point * products.input_pitch,
+                  .b = transformed + turn % 12 * filter_pitch,
                   .c = sums,
                   .a_pitch = chunk,
                   .c_pitch = panel,

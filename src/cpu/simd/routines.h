@@ -29,6 +29,19 @@ MapLoop compare_and_select(ir::ScalarOp comparison);
 /// Sums a * b along each of the target's rows, into target.data[r].
 MapLoop sum_of_products();
 
+/// A block of a Scatter's updates, and where they go.
+struct RowUpdates {
+  const void* positions;
+  Span values;
+  Index count, columns;
+  /// The block's first column in the first of `rows` rows, which are `inner` elements long.
+  void* output;
+  Index rows, inner;
+};
+
+/// For contiguous rows of float32, and positions of int64 or int32.
+void scatter_add(const RowUpdates& updates, bool has_long_positions);
+
 /// As ir::ArgReduce defines it.
 Index first_extreme(const float* row, Index count, bool is_max);
 

@@ -16,7 +16,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tfkiln::cpu::simd::HWY_NAMESPACE {
 
 template <class T>
-using Spread = std::array<T, lanes_of<T>>;
+struct alignas(HWY_MAX_BYTES) Spread : std::array<T, lanes_of<T>> {};
 
 /// One row of a Span. A repeated element is spread over a vector in memory, so that both kinds load alike.
 template <class T>
@@ -60,24 +60,45 @@ HWY_INLINE void fill_row(Out tag, hn::TFromD<Out>* out, Index columns, const Com
   if (is_ragged) store_as(tag, tail, out + last, columns - last);
 }
 
-template <class T, auto function, std::size_t... slot>
+inline constexpr unsigned any_mixture = ~0U;
+
+/// The arguments whose bit is set in `repeated` are one element for each row, and stay in registers.
+template <class T, auto function, unsigned repeated, std::size_t... slot>
 HWY_INLINE void map_slots(const Span* arguments, const Target& shared, std::index_sequence<slot...>) {
   using Out = hn::DFromV<decltype(function((void(slot), Vec<T>())...))>;
   const Target target = shared;
   const Span spans[] = {arguments[slot]...};
   Spread<T> spread[sizeof...(slot)];
   for (Index row = 0; row < target.rows; ++row) {
-    const Row<T> rows[] = {Row<T>(spans[slot], row, spread[slot])...};
-    fill_row(Out(), static_cast<hn::TFromD<Out>*>(target.data) + row * target.pitch, target.columns,
-             [&](Index column, Index count)
-                 TFKILN_INLINE_LAMBDA { return function(rows[slot].at(column, count)...); });
+    auto* out = static_cast<hn::TFromD<Out>*>(target.data) + row * target.pitch;
+    if constexpr (repeated == any_mixture) {
+      const Row<T> rows[] = {Row<T>(spans[slot], row, spread[slot])...};
+      fill_row(Out(), out, target.columns, [&](Index column, Index count) TFKILN_INLINE_LAMBDA {
+        return function(rows[slot].at(column, count)...);
+      });
+    } else {
+      const T* const starts[] = {static_cast<const T*>(spans[slot].data) + row * spans[slot].pitch...};
+      const Vec<T> firsts[] = {hn::Set(Tag<T>(), *starts[slot])...};
+      fill_row(Out(), out, target.columns, [&](Index column, Index count) TFKILN_INLINE_LAMBDA {
+        return function(((repeated >> slot) % 2 == 1 ? firsts[slot]
+                                                     : load_as(Tag<T>(), starts[slot] + column, count))...);
+      });
+    }
   }
 }
 
-/// A MapLoop for a function of `arity` vectors of T. Its result has as many lanes, of any type.
-template <class T, std::size_t arity, auto function>
+/// A MapLoop for a function of `arity` vectors of T. Its result has as many lanes, of any type. Each of the
+/// `patterns` of repeated arguments gets a loop of its own.
+template <class T, std::size_t arity, auto function, unsigned... patterns>
 void map(const Span* arguments, const Target& target) {
-  map_slots<T, function>(arguments, target, std::make_index_sequence<arity>());
+  constexpr auto slots = std::make_index_sequence<arity>();
+  if constexpr (sizeof...(patterns) > 0) {
+    unsigned repeated = 0;
+    for (std::size_t slot = 0; slot < arity; ++slot) repeated |= arguments[slot].step == 0 ? 1U << slot : 0;
+    if (((repeated == patterns && (map_slots<T, function, patterns>(arguments, target, slots), true)) || ...))
+      return;
+  }
+  map_slots<T, function, any_mixture>(arguments, target, slots);
 }
 
 template <class T>

@@ -37,6 +37,7 @@ HWY_INLINE void multiply_patch(const Patch<T>& patch, Index row, Index columns) 
     sums[i] = patch.adds_to_c ? load_as(tag, place(i), count) : hn::Zero(tag);
   const T* a = patch.a + row * patch.a_pitch;
   const T* b = patch.b;
+#pragma GCC unroll 2
   for (const T* const end = a + patch.depth; a < end; ++a, b += patch.b_pitch) {
     Vec<T> terms[vectors];
 #pragma GCC unroll 2
@@ -49,14 +50,16 @@ HWY_INLINE void multiply_patch(const Patch<T>& patch, Index row, Index columns) 
   for (int i = 0; i < rows * vectors; ++i) store_as(tag, sums[i], place(i), count);
 }
 
+/// `strips` side by side, which are whole unless there is just one.
 template <class T, int vectors>
-HWY_NOINLINE void multiply_strip(const Patch<T>& shared, Index rows, Index columns) {
-  const Patch<T> patch = shared;
-  Index row = 0;
-  // Eight rows are two fours, since a tile of two wastes time.
-  for (; row + 6 <= rows && row + 8 != rows; row += 6) multiply_patch<T, 6, vectors>(patch, row, columns);
-  for (; row + 4 <= rows; row += 4) multiply_patch<T, 4, vectors>(patch, row, columns);
-  for (; row < rows; ++row) multiply_patch<T, 1, vectors>(patch, row, columns);
+HWY_NOINLINE void multiply_strips(const Patch<T>& shared, Index rows, Index strips, Index columns) {
+  for (Patch<T> patch = shared; strips > 0; --strips, patch.b += columns, patch.c += columns) {
+    Index row = 0;
+    // Eight rows are two fours, since a tile of two wastes time.
+    for (; row + 6 <= rows && row + 8 != rows; row += 6) multiply_patch<T, 6, vectors>(patch, row, columns);
+    for (; row + 4 <= rows; row += 4) multiply_patch<T, 4, vectors>(patch, row, columns);
+    for (; row < rows; ++row) multiply_patch<T, 1, vectors>(patch, row, columns);
+  }
 }
 
 template <class T>
@@ -80,10 +83,11 @@ void multiply_unpacked(const UnpackedProduct& product) {
   const bool is_small = product.depth * product.b_pitch <= resident_elements;
   const bool copies = product.b_step != 1 || (!is_small && product.rows > 18);
   const Index stretch = copies || is_small ? copied_depth : 8;
+  const Index span = copies ? width : product.columns;
   alignas(64) T copy[copied_depth * width];
   for (Index start = 0; start < product.depth; start += stretch) {
-    for (Index column = 0; column < product.columns; column += width) {
-      const Index columns = std::min(width, product.columns - column);
+    for (Index column = 0; column < product.columns; column += span) {
+      const Index columns = std::min(span, product.columns - column);
       Patch<T> patch{static_cast<const T*>(product.a) + start,
                      static_cast<const T*>(product.b) + start * product.b_pitch + column * product.b_step,
                      static_cast<T*>(product.c) + column,
@@ -97,9 +101,11 @@ void multiply_unpacked(const UnpackedProduct& product) {
         patch.b = copy;
         patch.b_pitch = width;
       }
-      if (columns == width) multiply_strip<T, 2>(patch, product.rows, columns);
+      multiply_strips<T, 2>(patch, product.rows, columns / width, width);
+      patch.b += columns / width * width;
+      patch.c += columns / width * width;
       for (Index rest = columns % width; rest > 0; rest -= lanes_of<T>) {
-        multiply_strip<T, 1>(patch, product.rows, rest);
+        multiply_strips<T, 1>(patch, product.rows, 1, rest);
         patch.b += lanes_of<T>;
         patch.c += lanes_of<T>;
       }

@@ -155,11 +155,15 @@ HWY_INLINE Vector gelu(Vector x) {
 }
 
 HWY_INLINE Vector erf(Vector x) {
+  // Beyond this it is 1 to every digit.
+  x = clamp(x, -3.92F, 3.92F);
   const Vector square = hn::Mul(x, x);
-  const Vector near = hn::Mul(x, polynomial(square, 1.12837913F, -0.376123557F, 0.112804116F, -0.0267177069F,
-                                            0.00492478896F, -0.000566015302F));
-  const Vector far = hn::NegMulAdd(splat(2), normal_tail(hn::Mul(hn::Abs(x), splat(1.41421356F))), splat(1));
-  return hn::IfThenElse(hn::Lt(square, splat(1)), near, hn::CopySignToAbs(far, x));
+  const Vector above = polynomial(square, 1.12837911F, 0.190410495F, 0.0527491756F, 0.0037657686F,
+                                  0.000284882408F, 2.05000606e-06F);
+  const Vector below =
+      polynomial(square, 1.0F, 0.502079666F, 0.114110701F, 0.0149695221F, 0.00116256543F, 3.80908605e-05F);
+  const Vector ratio = clamp(hn::Div(hn::Mul(x, above), below), -1, 1);
+  return hn::IfThenElse(hn::Eq(hn::Abs(x), splat(3.92F)), hn::CopySign(splat(1), x), ratio);
 }
 
 }  // namespace tfkiln::cpu::simd::HWY_NAMESPACE

@@ -121,19 +121,33 @@ void reverse_sequence(Context& c) {
                    0, batch));
 }
 
+/// Each axis by the shift at its position.
+Value rolled(Value x, const Axes& axes, Value shifts) {
+  for (int position = 0; const std::int64_t axis : axes) {
+    const Value step = x.builder().iota(DType::int64, x.extent(axis));
+    const Value source = step - element_at(shifts, 0, position++);
+    x = gather(x, static_cast<int>(axis), floor_mod(source, x.builder().scalar(DType::int64, step.size())));
+  }
+  return x;
+}
+
 void roll(Context& c) {
   require_same_shape(c, 1, 2);
-  Value x = c[0];
+  const Value x = c[0];
   const Value shifts = cast(flattened(c[1]), DType::int64);
-  int position = 0;
-  for (const std::int64_t listed : c.known_integers(2)) {
-    const int axis = resolve_axis(listed, x.rank());
-    const Value step = c.builder().iota(DType::int64, x.extent(axis));
-    x = gather(
-        x, axis,
-        floor_mod(step - element_at(shifts, 0, position++), c.builder().scalar(DType::int64, step.size())));
-  }
-  c.give(x);
+  Axes axes = c.known_integers(2);
+  Shape spanned(x.rank(), 1);
+  for (std::int64_t& axis : axes) axis = resolve_axis(axis, x.rank());
+  if (axes.size() < 2) return c.give(rolled(x, axes, shifts));
+  // Rolling the positions moves the elements once for all the axes.
+  const auto [first, last] = std::ranges::minmax(axes);
+  std::copy(&x.shape()[first], &x.shape()[last] + 1, &spanned[first]);
+  const Value places = positions(c.builder(), spanned);
+  if (4 * places.size() >= x.size()) return c.give(rolled(x, axes, shifts));
+  const Value rows = reshape(x, joined({extents(x, 0, static_cast<int>(first)),
+                                        {places.size()},
+                                        extents(x, static_cast<int>(last) + 1)}));
+  c.give(reshape(gather(rows, static_cast<int>(first), flattened(rolled(places, axes, shifts))), x.shape()));
 }
 
 std::int64_t block_size(const Context& c) {

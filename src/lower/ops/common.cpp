@@ -244,7 +244,8 @@ Value activation(std::string_view name, Value x, float alpha) {
   if (name == "Relu") return maximum(x, 0);
   if (name == "Relu6") return clamp(x, 0, 6);
   if (name == "Elu") return select(x < 0, map(ScalarOp::expm1, x), x);
-  if (name == "LeakyRelu") return select(x > 0, x, x * alpha);
+  if (name == "LeakyRelu")
+    return alpha > 0 && alpha <= 1 ? maximum(x * alpha, x) : select(x > 0, x, x * alpha);
   if (name == "Tanh") return tanh(x);
   if (name == "Sigmoid") return sigmoid(x);
   if (name == "_MklSwish") return map(ScalarOp::silu, x);

@@ -38,7 +38,7 @@ Complex conjugate(Complex z) { return {z.real, -z.imag}; }
 Value abs(Complex z) {
   const Value large = maximum(abs(z.real), abs(z.imag));
   const Value ratio = minimum(abs(z.real), abs(z.imag)) / large;
-  return select((large > 0) & is_finite(large), large * sqrt(1 + ratio * ratio), large);
+  return select(equal(ratio, ratio), large * sqrt(1 + ratio * ratio), large);
 }
 
 Value angle(Complex z) { return map(ScalarOp::atan2, z.imag, z.real); }

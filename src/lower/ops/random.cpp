@@ -50,10 +50,11 @@ class Philox {
   }
 
   /// Box and Muller's method.
-  std::array<double, 2> normal_pair(DType dtype) {
-    const DType precision = dtype == DType::float64 ? dtype : DType::float32;
-    const double radius = std::sqrt(-2 * std::log(std::max(uniform(precision), 1e-7)));
-    const double angle = 2 * std::numbers::pi * uniform(precision);
+  template <class T>
+  std::array<double, 2> normal_pair() {
+    constexpr DType dtype = sizeof(T) == sizeof(double) ? DType::float64 : DType::float32;
+    const T radius = std::sqrt(-2 * std::log(static_cast<T>(std::max(uniform(dtype), 1e-7))));
+    const auto angle = static_cast<T>(2 * std::numbers::pi * uniform(dtype));
     return {radius * std::sin(angle), radius * std::cos(angle)};
   }
 
@@ -62,6 +63,7 @@ class Philox {
     const auto low = [](std::uint64_t pair) { return static_cast<std::uint32_t>(pair); };
     const auto high = [](std::uint64_t pair) { return static_cast<std::uint32_t>(pair >> 32); };
     std::array block{low(low_), high(low_), low(high_), high(high_)};
+#pragma GCC unroll 10
     for (std::uint32_t round = 0; round < 10; ++round) {
       const std::uint64_t first = std::uint64_t{0xD2511F53} * block[0];
       const std::uint64_t second = std::uint64_t{0xCD9E8D57} * block[2];
@@ -146,7 +148,8 @@ void uniform(Philox generator, DType dtype, std::span<double> values) {
 
 void normal_within(double limit, Philox generator, DType dtype, std::span<double> values) {
   for (std::size_t filled = 0; filled < values.size();) {
-    for (const double value : generator.normal_pair(dtype)) {
+    for (const double value :
+         (dtype == DType::float64 ? generator.normal_pair<double>() : generator.normal_pair<float>())) {
       if (filled < values.size() && std::abs(value) < limit) values[filled++] = value;
     }
   }

@@ -79,6 +79,7 @@ def reshapes(draw):
     yield Case("Tile", draw([1, 3]), [4, 1])
     yield Case("ReverseV2", draw([0, 3]), [0, 1])
     yield Case("Roll", draw([0, 3]), 2, 0)
+    yield Case("Roll", draw([2, 3, 4, 5]), np.int32([1, -6, 4]), [2, 1, 2])
     for batch, time in ((0, 1), (1, 0), (2, 0), (0, 2)):
         x = draw(draw.shape(3, 2), draw.choice(("float32", "int32")))
         lengths = draw([x.shape[batch]], "int64", 0, x.shape[time] + 1)

@@ -19,6 +19,9 @@ def resizes(draw):
                     draw.choice(("float32", "float64", "uint8", "int32")),
                 )
                 yield Case(op, x, draw.either(np.array(size, "int32")), **mode)
+    for channels in (3, 9):
+        yield Case("ResizeBilinear", draw([2, 9, 20, channels]), [5, 47], half_pixel_centers=True)
+        yield Case("ResizeBicubic", draw([1, 4, 20, channels]), [7, 31], half_pixel_centers=True)
     yield Case("ResizeArea", draw([1, 41, 3, 1]), [2, 3])
     yield Case("ResizeBilinear", draw([0, 2, 2, 1]), [3, 3])
     yield Case("ResizeBilinear", draw([1, 2, 2, 1]), np.array([0, 3], "int32")).fails("size")
@@ -114,11 +117,13 @@ def transforms(draw):
             )
             spectrum = np.fft.rfftn(draw(lengths, real)).astype(complex)
             yield Case(f"IRFFT{suffix}", spectrum, lengths, Treal=real)
-    # Long enough to be split, and a prime.
-    for length in (1024, 600, 521):
+    # In two and three stages, with odd factors; a prime; twice a prime; too long for stages.
+    for length in (64, 75, 1024, 600, 521, 1042, 33000):
         yield Case("FFT", draw([2, length], "complex128")).within(1e-9)
-        yield Case("RFFT", draw([length]) / 16, [length])
+        yield Case("RFFT", draw([length]) / max(16, length // 256), [length])
         yield Case("IRFFT", draw([length // 2 + 1], "complex64"), [length])
+    yield Case("IFFT2D", draw([2, 50, 81], "complex128")).within(1e-9)
+    yield Case("RFFT", draw([3, 400], "float64"), [400], Tcomplex="complex128").within(1e-9)
     yield Case("RFFT", draw([0, 8]), [8])
     yield Case("RFFT", draw([4]), np.int32([8])).fails("at least 8")
     for squared in (False, True):
