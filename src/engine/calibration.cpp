@@ -19,12 +19,23 @@ namespace {
 
 constexpr auto method_names = std::to_array<std::string_view>({"minmax", "entropy", "percentile"});
 
+engine::InputTypes typical_inputs(const tf::FrozenGraph& graph, const quantize::Recipe& recipe) {
+  engine::InputTypes types = runtime::example_inputs(graph);
+  for (std::size_t i = 0; i < types.size() && recipe.input_shapes.size() == types.size(); ++i)
+    types[i].shape = recipe.input_shapes[i];
+  return types;
+}
+
 /// The layers as any device would run them for these inputs, up to the first value that depends on data.
+/// None if the model does not take such inputs.
 std::vector<LayerPrecision> possible_layers(const std::shared_ptr<const tf::FrozenGraph>& graph,
-                                            const quantize::Recipe& recipe, const engine::InputTypes& types) {
+                                            const quantize::Recipe& recipe,
+                                            const engine::InputTypes& types) try {
   const quantize::StageRewriter rewriter(recipe, {});
   runtime::Runner(graph, engine::make_reference_backend(), {.rewrite = std::cref(rewriter)}).prepare(types);
   return rewriter.layers();
+} catch (const InputError&) {
+  return {};
 }
 
 }  // namespace
@@ -52,7 +63,7 @@ PrecisionReport Engine::precision_report() const {
   if (report.layers.empty()) {
     const std::vector<engine::InputTypes> plans = state_->plans();
     report.layers = possible_layers(state_->graph, recipe,
-                                    plans.empty() ? runtime::example_inputs(*state_->graph) : plans.front());
+                                    plans.empty() ? typical_inputs(*state_->graph, recipe) : plans.front());
   }
   double all = 0, in_eight_bits = 0;
   for (const LayerPrecision& layer : report.layers) {

@@ -199,6 +199,8 @@ void PrecisionSearch::read_stream(const BatchStream& stream, bool calibrates) {
   if (!first_batch_)
     fail<InputError>("the calibration data is empty: it has no {}", number == 0 ? "batch" : "rows");
   streamed_ = reservoir.samples();
+  recipe_.input_shapes.clear();
+  for (const Tensor& input : *first_batch_) recipe_.input_shapes.push_back(input.shape());
   if (!calibrates) return;
   recipe_.ranges = survey.ranges();
   if (options_.guard.enabled) survey.lift_overflows(recipe_);

@@ -48,7 +48,8 @@ Json to_json(const Recipe& recipe) {
   Json json{{"precision", precision_names.at(static_cast<std::size_t>(recipe.precision))},
             {"ranges", Json::object()},
             {"lifted", Json::object()},
-            {"unmatched", recipe.unmatched}};
+            {"unmatched", recipe.unmatched},
+            {"input_shapes", recipe.input_shapes}};
   for (const auto& [name, range] : recipe.ranges) {
     json["ranges"][name] = {{"low", range.kept.low},
                             {"high", range.kept.high},
@@ -80,7 +81,8 @@ TensorRange range_from(const std::string& name, const Json& json) {
 
 Recipe recipe_from(const Json& json) {
   Recipe recipe{.precision = named<Precision>(precision_names, json.at("precision")),
-                .unmatched = json.at("unmatched")};
+                .unmatched = json.at("unmatched"),
+                .input_shapes = json.at("input_shapes")};
   for (const auto& [name, range] : json.at("ranges").items()) recipe.ranges[name] = range_from(name, range);
   for (const auto& [name, lift] : json.at("lifted").items())
     recipe.lifted[name] = named<Lift>(lift_names, lift);

@@ -43,6 +43,8 @@ struct Recipe {
   /// Nothing if the guard has not run.
   std::optional<GuardResult> guard;
   std::vector<std::string> unmatched;
+  /// Of the first calibration batch, to report on an engine that has planned nothing yet.
+  std::vector<Shape> input_shapes;
 
   std::set<std::string> fp32_layers() const {
     std::set<std::string> names;
