@@ -70,7 +70,7 @@ TEST(Constant, MemoryThatIsLentAgainIsReadAgain) {
   const Tensor memory = counting_from(0);
   const auto lent = [&] { return Constant({large.dtype, large.shape, {memory.data(), [](void*) {}}}); };
   const Constant before = lent();
-  const std::string fingerprint = before.fingerprint();
+  const std::string& fingerprint = before.fingerprint();
   memory.values<float>()[0] = 5;
   EXPECT_NE(lent().fingerprint(), fingerprint);
 }
