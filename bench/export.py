@@ -32,7 +32,7 @@ def export(name: str, folder: Path) -> None:
     model = BUILDERS[name]()
     recipes = initialize(model, samples(CALIBRATION_SEED))
     model.export(str(folder), verbose=False)
-    network = Network([], {}, recipes) if name in workloads.OPEN else describe(model, recipes)
+    network = Network([], {}, dict(recipes)) if name in workloads.OPEN else describe(model, recipes)
     network.save(folder)
     inputs = samples(workloads.SAMPLE_SEED)
     answers = answer(folder, inputs)

@@ -307,9 +307,9 @@ TEST_F(RunnerTest, ASurveySaysWhereEachNodeRuns) {
   const tf::Edge x = f("Positives", {f("Square", {f.argument()})});
   using Kind = Verdict::Kind;
   EXPECT_THAT(runtime::survey(*f.model({f("Shape", {x})})),
-              ElementsAre(FieldsAre("Square_1", "Square", Kind::device, ""),
-                          FieldsAre("Positives_2", "Positives", Kind::host, ""),
-                          FieldsAre("Shape_3", "Shape", Kind::folded, "")));
+              ElementsAre(FieldsAre("Square_1", "Square", Kind::device, "", false),
+                          FieldsAre("Positives_2", "Positives", Kind::host, "", false),
+                          FieldsAre("Shape_3", "Shape", Kind::folded, "", false)));
 }
 
 TEST_F(RunnerTest, AVariableWithNoValueIsNamed) {
