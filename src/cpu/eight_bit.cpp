@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "cpu/interpreter.h"
+#include "cpu/byte_multiplier.h"
 #include "cpu/window.h"
 #include "ir/eight_bit.h"
 
@@ -109,9 +109,7 @@ class ByteProduct {
             planner.threads_for(static_cast<double>(std::max<Index>(rows, 4) * columns) * (depth + 64) / 64)),
         tiling_(choose_tiling(rows, columns, depth, threads_)),
         left_(planner, group, depth),
-        epilogue_(planner, group.program, columns),
-        output_(planner.use(group.output)),
-        output_layout_(passes::View::identity(rows * columns), columns, size_of(group.program.back().dtype)) {
+        epilogue_(planner, group) {
     const ByteMultiplier::Sizes sizes{planner.node(group.operands[0].buffer).type.dtype, tiling_.block_rows,
                                       tiling_.block_columns, depth};
     multiplier_ = has_byte_dot_products() ? make_onednn_multiplier(sizes) : make_pair_multiplier(sizes);
@@ -144,7 +142,8 @@ class ByteProduct {
       multiplier_->multiply(rows,
                             static_cast<const std::byte*>(weights_.get()) + task % across * block_bytes(),
                             sums, worker.scratch + offsets_.multiplier, has_same_rows);
-      finish(frame, worker.scratch + offsets_.epilogue, block, sums + repeated * tiling_.block_columns);
+      epilogue_.run(frame, worker.scratch + offsets_.epilogue, block, sums + repeated * tiling_.block_columns,
+                    tiling_.block_columns);
     });
   }
 
@@ -169,23 +168,11 @@ class ByteProduct {
     });
   }
 
-  void finish(const Frame& frame, std::byte* scratch, const Block& block, const float* sums) const {
-    const Index height = Interpreter::block_size / block.columns;
-    for (Index row = 0; row < block.rows; row += height) {
-      const Span given{sums + row * tiling_.block_columns, tiling_.block_columns, 1};
-      epilogue_.store(frame, scratch,
-                      {block.row + row, block.column, std::min(height, block.rows - row), block.columns},
-                      output_layout_, frame.get(output_), &given);
-    }
-  }
-
   Index depth_;
   int threads_;
   Tiling tiling_;
   ByteRows left_;
-  Interpreter epilogue_;
-  Slot output_;
-  Strided output_layout_;
+  SumsEpilogue epilogue_;
   std::shared_ptr<const ByteMultiplier> multiplier_;
   Packed weights_;
   /// In a thread's scratch memory.
@@ -195,6 +182,24 @@ class ByteProduct {
 };
 
 }  // namespace
+
+SumsEpilogue::SumsEpilogue(Planner& planner, const passes::Group& group)
+    : columns_(planner.node(group.anchor).type.shape.back()),
+      program_(planner, group.program, columns_),
+      output_(planner.use(group.output)),
+      layout_(passes::View::identity(planner.node(group.anchor).type.size()), columns_,
+              size_of(group.program.back().dtype)) {}
+
+void SumsEpilogue::run(const Frame& frame, std::byte* scratch, const Block& block, const float* sums,
+                       Index pitch) const {
+  const Index height = Interpreter::block_size / block.columns;
+  for (Index row = 0; row < block.rows; row += height) {
+    const Span given{sums + row * pitch, pitch, 1};
+    program_.store(frame, scratch,
+                   {block.row + row, block.column, std::min(height, block.rows - row), block.columns},
+                   layout_, frame.get(output_), &given);
+  }
+}
 
 bool is_byte_product(const ir::Graph& graph, const ir::Node& node) {
   if (!ir::is_eight_bit_product(graph, node)) return false;
@@ -210,6 +215,7 @@ bool gains_from_bytes(const ir::Graph& graph, const ir::Node& node) {
 }
 
 Kernel byte_product_kernel(Planner& planner, const passes::Group& group) {
+  if (suits_byte_winograd(planner, group)) return byte_winograd_kernel(planner, group);
   const ir::Type& type = planner.node(group.anchor).type;
   const Index columns = type.shape.back();
   ByteProduct product(planner, group, type.size() / columns, columns,

@@ -1,5 +1,6 @@
 """Published models with TensorFlow's answers, where they lie beside the checkout."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -26,3 +27,14 @@ def test_cases_match(folder, flags):
 def test_rare_ops_match_or_are_refused():
     summary = check(SHARED / "fallback_cases").stdout
     assert "\n0 wrong, " in f"\n{summary}" and ", 0 crashed" in summary, summary
+
+
+@pytest.mark.parametrize("case", sorted(SHARED.glob("cases/trained/*")), ids=lambda case: case.name)
+def test_trained_models_hold_their_tolerance_in_int8(case):
+    about = json.loads((case / "case.json").read_text())
+    words = ["tfkiln", "verify", case / about["model"], "--precision", "int8"]
+    words += ["--inputs", case / "inputs.npz", "--expected", case / "expected.npz"]
+    if about.get("signature"):
+        words += ["--signature", about["signature"]]
+    done = subprocess.run(words, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -117,6 +117,19 @@ TEST(EightBits, TheCpuMultipliesExactly) {
   }
 }
 
+TEST(EightBits, WinogradsTransformIsExactToo) {
+  for (const char* dtype : {"int8", "uint8"}) {
+    for (const auto [input, padding, output] :
+         {std::tuple{"3,7,9", "low=1,1 high=1,1", "3,7,9"}, {"1,22,24", "low=2,0", "1,22,22"}}) {
+      expect_cpu_matches(text(R"(%x = input {0}[{1},96]
+                                 %w = constant int8[3,3,96,64] {{...}}
+                                 %y = conv(%x, %w) float32[{3},64] size=3,3 {2}
+                                 return %y)",
+                              dtype, input, padding, output));
+    }
+  }
+}
+
 TEST(EightBits, TheCpuRequantizesWithAResidual) {
   expect_cpu_matches(R"(%x = input uint8[2,9,9,48]
                         %w = constant int8[1,1,48,48] {...}

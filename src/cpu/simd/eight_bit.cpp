@@ -88,7 +88,7 @@ struct Tile {
   const std::int16_t* b;
   float* sums;
   Index a_pitch, sums_pitch, pairs;
-  bool is_first, is_last;
+  bool is_first, converts;
 };
 
 template <int rows>
@@ -114,7 +114,30 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   }
 #pragma GCC unroll 12
   for (int i = 0; i < 2 * rows; ++i)
-    store(tile.is_last ? hn::ConvertTo(floats, sums[i]) : hn::BitCast(floats, sums[i]), place(i));
+    store(tile.converts ? hn::ConvertTo(floats, sums[i]) : hn::BitCast(floats, sums[i]), place(i));
+}
+
+template <class Level>
+void transform_tile(const std::byte* const* taps, Index count, std::int16_t* points, Index point_pitch) {
+  using Shorts = hn::Vec<decltype(shorts)>;
+  const hn::Rebind<Level, decltype(shorts)> bytes;
+  const auto transform = [](Shorts* x, int step) HWY_ATTR {
+    const Shorts a = x[0], b = x[step], c = x[2 * step], d = x[3 * step];
+    x[0] = hn::Sub(a, c);
+    x[step] = hn::Add(b, c);
+    x[2 * step] = hn::Sub(c, b);
+    x[3 * step] = hn::Sub(b, d);
+  };
+  for (Index channel = 0; channel < count; channel += 2 * lanes) {
+    Shorts x[16];
+#pragma GCC unroll 16
+    for (int i = 0; i < 16; ++i)
+      x[i] = hn::PromoteTo(shorts, hn::LoadU(bytes, reinterpret_cast<const Level*>(taps[i]) + channel));
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; ++i) i < 4 ? transform(x + 4 * i, 1) : transform(x + i - 4, 4);
+#pragma GCC unroll 16
+    for (int i = 0; i < 16; ++i) hn::StoreU(x[i], shorts, points + i * point_pitch + channel);
+  }
 }
 
 constexpr std::array tiles_by_rows{multiply_tile<1>, multiply_tile<2>, multiply_tile<3>,
@@ -130,6 +153,28 @@ MapLoop find_signed_to_floats() { return signed_to_floats; }
 
 void widen_block(const Span& rows, bool is_signed, const Target& target) {
   is_signed ? widen_to_shorts<std::int8_t>(rows, target) : widen_to_shorts<std::uint8_t>(rows, target);
+}
+
+void transform_any_tile(const std::byte* const* taps, bool is_signed, Index count, std::int16_t* points,
+                        Index point_pitch) {
+  (is_signed ? transform_tile<std::int8_t> : transform_tile<std::uint8_t>)(taps, count, points, point_pitch);
+}
+
+void untransform_tile(const float* points, Index point_pitch, Index count, float* const* pixels) {
+  const auto combine = [](Sums a, Sums b, Sums c, Sums d, int half) HWY_ATTR {
+    return half == 0 ? hn::Add(hn::Add(a, b), c) : hn::Sub(hn::Sub(b, c), d);
+  };
+  for (Index feature = 0; feature < count; feature += lanes) {
+    Sums m[16];
+#pragma GCC unroll 16
+    for (int i = 0; i < 16; ++i) m[i] = hn::BitCast(ints, load(points + i * point_pitch + feature));
+#pragma GCC unroll 4
+    for (int pixel = 0; pixel < 4; ++pixel) {
+      const auto row = [&](int i) HWY_ATTR { return combine(m[i], m[i + 1], m[i + 2], m[i + 3], pixel % 2); };
+      const Sums fourfold = combine(row(0), row(4), row(8), row(12), pixel / 2);
+      store(hn::ConvertTo(floats, hn::ShiftRight<2>(fourfold)), pixels[pixel] + feature);
+    }
+  }
 }
 
 Index get_pair_panel_width() { return panel; }
@@ -151,7 +196,7 @@ void multiply_pair_matrices(const PairProduct& product) {
                 product.sums_pitch,
                 pairs,
                 first == 0,
-                first + pairs == product.pairs};
+                first + pairs == product.pairs && !product.keeps_integers};
       b += 2 * panel * pairs;
       // Weights are read from memory once, so each tile fetches its share of the next stretch.
       const char* next = reinterpret_cast<const char*>(b);
@@ -189,6 +234,8 @@ void convert_rows(const Span* arguments, const Target& target) {
 HWY_EXPORT(find_quantize);
 HWY_EXPORT(find_signed_to_floats);
 HWY_EXPORT(widen_block);
+HWY_EXPORT(transform_any_tile);
+HWY_EXPORT(untransform_tile);
 HWY_EXPORT(get_pair_panel_width);
 HWY_EXPORT(multiply_pair_matrices);
 
@@ -205,6 +252,15 @@ MapLoop widen_loop(DType from, DType to) {
 
 void widen_rows(const Span& rows, bool is_signed, const Target& target) {
   HWY_DYNAMIC_DISPATCH(widen_block)(rows, is_signed, target);
+}
+
+void transform_bytes(const std::byte* const* taps, bool is_signed, Index count, std::int16_t* points,
+                     Index point_pitch) {
+  HWY_DYNAMIC_DISPATCH(transform_any_tile)(taps, is_signed, count, points, point_pitch);
+}
+
+void untransform_sums(const float* points, Index point_pitch, Index count, float* const* pixels) {
+  HWY_DYNAMIC_DISPATCH(untransform_tile)(points, point_pitch, count, pixels);
 }
 
 Index pair_panel_width() { return HWY_DYNAMIC_DISPATCH(get_pair_panel_width)(); }

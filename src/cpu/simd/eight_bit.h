@@ -29,8 +29,19 @@ struct PairProduct {
   float* sums;
   Index a_pitch, sums_pitch;
   Index rows, columns, pairs;
+  /// Leaves the bits of the int32 sums, unconverted.
+  bool keeps_integers = false;
 };
 
 void multiply_pairs(const PairProduct& product);
+
+// Winograd's F(2x2, 3x3) in integers. A tile's 16 points lie `point_pitch` apart, each a run of `count`
+// channels, which is a multiple of 32.
+
+/// `taps` are the tile's 4x4 pixels.
+void transform_bytes(const std::byte* const* taps, bool is_signed, Index count, std::int16_t* points,
+                     Index point_pitch);
+/// From the int32 products with a filter that was transformed at four times its size, to the 2x2 pixels.
+void untransform_sums(const float* points, Index point_pitch, Index count, float* const* pixels);
 
 }  // namespace tfkiln::cpu::simd
