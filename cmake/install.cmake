@@ -1,4 +1,4 @@
-# What `cmake --install` copies besides the binaries, and the `bundle` target.
+# What `cmake --install` copies besides the binaries, and the targets `bundle` and `wheel_files`.
 
 include(CMakePackageConfigHelpers)
 
@@ -41,4 +41,13 @@ add_custom_target(bundle
   COMMAND ${CMAKE_COMMAND} -E rm -rf ${bundle}
   COMMAND ${install_bundle}
   COMMAND ${install_bundle} --component tests
+  DEPENDS product)
+
+# The Python package as a wheel holds it.
+set(wheel ${PROJECT_BINARY_DIR}/wheel)
+add_custom_target(wheel_files
+  COMMAND ${CMAKE_COMMAND} -E rm -rf ${wheel}
+  COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${wheel}/prefix --strip
+  COMMAND ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_LIST_DIR}/wheel_files.py ${PATCHELF} ${libraries_dir}/..
+          ${wheel}/prefix ${wheel}/tfkiln
   DEPENDS product)
