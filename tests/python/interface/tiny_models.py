@@ -105,3 +105,15 @@ def unknown_ops():
         + node("second", "Defenestrate", ["x"], T=FLOAT)
         + node("y", "AddV2", ["first", "second"], T=FLOAT)
     )
+
+
+def row_counter():
+    """y = x * (the number of rows of x)"""
+    return (
+        placeholder("x", "float32", [-1, 2])
+        + node("size", "Size", ["x"], T=FLOAT, out_type=type_of("int32"))
+        + node("elements", "Cast", ["size"], SrcT=type_of("int32"), DstT=FLOAT)
+        + constant("half", np.float32(0.5))
+        + node("rows", "Mul", ["elements", "half"], T=FLOAT)
+        + node("y", "Mul", ["x", "rows"], T=FLOAT)
+    )
