@@ -6,6 +6,7 @@
 #include "base/rethrow.h"
 #include "base/text.h"
 #include "lower/variables.h"
+#include "tf/rank.h"
 #include "tf/rewrite.h"
 #include "tfkiln/cancel.h"
 
@@ -103,6 +104,8 @@ Items make_arguments(Tracer& tracer, const Walk& request) {
 /// A result that is never stored would otherwise keep a kernel busy for hours.
 void check_size(const Term& result) {
   constexpr std::size_t tebibyte = std::size_t{1} << 40;
+  if (std::ssize(result.shape) > tf::max_rank)
+    fail<InputError>("its result has more than {} axes", tf::max_rank);
   if (!result.is_opaque() && element_count(result.shape) * size_of(result.dtype) >= tebibyte) {
     fail<InputError>("its result, {}{}, would take 1 TiB or more", result.dtype, to_string(result.shape));
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "tf/rank.h"
 
 namespace tfkiln::tf {
 namespace {
@@ -35,7 +36,6 @@ DataType decode(proto::DataType type) {
 
 PartialShape decode(const proto::Shape& shape) {
   if (shape.unknown_rank()) return std::nullopt;
-  constexpr int max_rank = 254;  // TensorFlow's own.
   if (shape.dim_size() > max_rank) fail<ModelError>("a shape has more than {} axes", max_rank);
   Shape extents;
   for (const auto& dim : shape.dim()) extents.push_back(std::max<std::int64_t>(dim.size(), -1));
