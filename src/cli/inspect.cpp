@@ -188,7 +188,7 @@ std::optional<ConversionReport> conversion_of(const Report& report, const Argume
   if (report.engine) fail<InputError>("an engine file has no segments to draw; give the model");
   try {
     return plan_conversion(arguments.model, convert_options(arguments));
-  } catch (const UnsupportedError&) {
+  } catch (const ModelError&) {
     if (arguments.conversion.picture.empty()) return std::nullopt;
     throw;
   }

@@ -111,6 +111,15 @@ std::map<std::string, ValueRange> ranges_for(const Source& source, const Part& p
   return own;
 }
 
+void check_range_names(const Source& source, const std::map<std::string, ValueRange>& ranges) {
+  for (const auto& [name, range] : ranges) {
+    if (std::ranges::count(source.flat.main.nodes, name.substr(0, name.rfind(':')), &tf::Node::name) == 0 &&
+        std::ranges::count(source.whole.feeds, name, &tf::Port::key) == 0) {
+      fail<InputError>("a range is given for \"{}\", and the model has no such tensor", name);
+    }
+  }
+}
+
 void store(Part& part, const Engine& built) {
   part.spec.engine = bytes_of(engine::encode_engine_file(engine::Embedding::describe(built)));
   part.spec.calibration.clear();
@@ -203,6 +212,7 @@ class Builder {
 }  // namespace
 
 void build_parts(const Source& source, std::span<Part> parts, Probe& probe, const ConvertOptions& options) {
+  check_range_names(source, options.calibration.ranges);
   Builder builder(source, parts, probe, options);
   for (std::size_t position = 0; position < parts.size(); ++position) builder.build(position);
 }

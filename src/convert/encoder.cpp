@@ -72,7 +72,7 @@ proto::Node Encoder::message_of(const tf::Node& node) const {
   message.set_op(node.op);
   message.set_device(node.get<std::string>(device_attribute, ""));
   for (const auto& [key, value] : node.attributes) {
-    if (key.starts_with('_')) continue;
+    if (key.starts_with('_') && key != shapes_attribute) continue;
     proto::NamedAttribute& attribute = *message.add_attr();
     attribute.set_key(key);
     tf::encode(value, *attribute.mutable_value());

@@ -5,7 +5,6 @@
 #include <set>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "tf/import.h"
@@ -27,7 +26,7 @@ class Names {
 
  private:
   /// For each name, the last number that was put after it.
-  std::unordered_map<std::string, int> suffixes_;
+  absl::flat_hash_map<std::string, int> suffixes_;
 };
 
 enum class Place : std::uint8_t { graph, function };

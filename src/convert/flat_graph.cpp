@@ -89,7 +89,7 @@ void skip_added_identities(FlatGraph& graph) {
 }  // namespace
 
 tf::DataType FlatGraph::type_of(tf::Edge edge) const {
-  const std::vector<tf::DataType>& outputs = types[edge.node];
+  const Types& outputs = types[edge.node];
   return edge.output < std::ssize(outputs) ? outputs[edge.output] : tf::DataType::invalid;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/container/inlined_vector.h>
+
 #include <functional>
 #include <string_view>
 #include <vector>
@@ -7,6 +9,8 @@
 #include "tf/graph.h"
 
 namespace tfkiln::convert {
+
+using Types = absl::InlinedVector<tf::DataType, 16>;
 
 /// What the model's file says about a node.
 struct Traits {
@@ -26,7 +30,7 @@ struct FlatGraph {
   tf::Function main;
   tf::Functions functions;
   /// The type of each output of each node of `main`, as far as it is known.
-  std::vector<std::vector<tf::DataType>> types;
+  std::vector<Types> types;
   /// The values of the variables that no signature writes, by tf::resource_name().
   Tensors frozen;
   /// For a node of `main` or of a function.

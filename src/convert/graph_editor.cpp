@@ -85,7 +85,7 @@ class Originals {
 
  private:
   const Repeated<proto::Node>* nodes_;
-  std::unordered_map<std::string_view, int> ids_;
+  absl::flat_hash_map<std::string_view, int> ids_;
   std::vector<bool> is_kept_;
 };
 

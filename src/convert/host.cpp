@@ -141,6 +141,9 @@ class HostMaker {
                   attributes_of(part.spec)};
     for (const int id : part.weights)
       node.inputs.push_back(values_.contains(id) ? values_.at(id) : tf::Edge{id, 0});
+    std::vector<tf::PartialShape> shapes;
+    for (const tf::Edge& output : part.outputs) shapes.push_back(source_->shape_of(output));
+    node.attributes.emplace(shapes_attribute, std::move(shapes));
     add_on_host(host_.main, std::move(node));
   }
 

@@ -12,6 +12,9 @@ namespace tfkiln::convert {
 inline constexpr std::string_view device_attribute = "_device";
 inline constexpr std::string_view host_device = "/device:CPU:0";
 
+/// TensorFlow's own attribute for what is known of a node's shapes, which an op written in C cannot tell it.
+inline constexpr std::string_view shapes_attribute = "_output_shapes";
+
 /// What TensorFlow runs of a converted signature.
 struct Host {
   /// The flat graph with an engine node for each part.

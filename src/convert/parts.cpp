@@ -1,8 +1,9 @@
 #include "convert/parts.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 #include <map>
-#include <unordered_map>
 
 #include "base/text.h"
 
@@ -117,7 +118,7 @@ class SubgraphMaker {
   const Part* part_;
   tf::Function function_;
   /// What stands for the flat graph's nodes and tensors.
-  std::unordered_map<int, int> copies_;
+  absl::flat_hash_map<int, int> copies_;
   std::map<tf::Edge, int> inputs_;
 };
 

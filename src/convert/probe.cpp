@@ -1,8 +1,9 @@
 #include "convert/probe.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 #include <deque>
-#include <unordered_map>
 
 #include "convert/engine_node.h"
 #include "engine/embedding.h"
@@ -30,7 +31,7 @@ Probe::Probe(const Source& source, const Segmentation& segmentation, std::span<c
              RunInTensorFlow run)
     : source_(&source), parts_(parts), run_(std::move(run)), ports_("input", source.whole.feeds) {
   const std::vector<bool> computable = find_computable(source.flat.main, segmentation.marks);
-  std::unordered_map<std::string_view, int> ids;
+  absl::flat_hash_map<std::string_view, int> ids(source.whole.main.nodes.size());
   for (int id = 0; const tf::Node& node : source.whole.main.nodes) {
     if (node.op != tf::argument_op && node.op != "NoOp") ids[node.name] = id;
     ++id;

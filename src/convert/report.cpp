@@ -86,7 +86,7 @@ class Reporter {
       const std::optional<std::size_t> feed = input_position(*source_, edge);
       specs.push_back({feed ? source_->whole.feeds[*feed].key : tensor_name(*source_, edge),
                        tf::to_dtype(source_->flat.type_of(edge)),
-                       feed ? source_->whole.feeds[*feed].shape : std::nullopt});
+                       feed ? source_->whole.feeds[*feed].shape : source_->shape_of(edge)});
     }
     return specs;
   }

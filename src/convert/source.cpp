@@ -18,6 +18,7 @@ namespace {
 
 /// The node that gives all the outputs of a TensorFlow 2 signature.
 const proto::Node& find_call(const Source& source) {
+  if (source.whole.signature.empty()) fail<ModelError>("it has no signature; save it with one");
   const std::vector<tf::Port>& outputs = source.whole.fetches;
   const auto node_of = [&](const tf::Port& port) {
     return source.importer->find(tf::TensorName(port.tensor).node);
@@ -120,6 +121,13 @@ Source::Source(const GraphInMemory& graph, const ConvertOptions& options)
 Source::~Source() = default;
 
 const std::optional<std::filesystem::path>& Source::folder() const { return file->folder(); }
+
+tf::PartialShape Source::shape_of(tf::Edge edge) const {
+  const tf::Node* node = &flat.main.nodes[edge.node];
+  for (; node->op == "Identity" && flat.traits_of(*node).is_added; node = &flat.main.nodes[edge.node])
+    edge = node->inputs[0];
+  return noted_shape(*node, edge.output, *importer);
+}
 
 void Source::read(const ConvertOptions& options, const Tensors& variables) {
   model = &tf::choose_meta_graph(*file, options.tags);

@@ -35,6 +35,8 @@ struct Source {
 
   /// A SavedModel's.
   const std::optional<std::filesystem::path>& folder() const;
+  /// What the file notes about a tensor of `flat`.
+  tf::PartialShape shape_of(tf::Edge edge) const;
 
   /// Empty for a model in memory.
   std::string path;

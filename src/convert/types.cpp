@@ -15,8 +15,8 @@ const proto::Attribute& default_of(const proto::Op& signature, std::string_view 
 }
 
 template <class Groups>
-std::vector<DataType> all_types_in(const Groups& groups, const tf::Node& node, const proto::Op& signature) {
-  std::vector<DataType> types;
+Types all_types_in(const Groups& groups, const tf::Node& node, const proto::Op& signature) {
+  Types types;
   for (const proto::Op::Argument& group : groups) {
     std::ranges::copy(types_in(group, node, signature), std::back_inserter(types));
   }
@@ -33,11 +33,11 @@ void learn_from_readers(FlatGraph& graph, const tf::Importer& importer) {
   for (const tf::Node& node : graph.main.nodes) {
     const proto::Op* signature = signature_of(node, importer);
     if (signature == nullptr) continue;
-    const std::vector<DataType> declared = all_types_in(signature->input_arg(), node, *signature);
+    const Types declared = all_types_in(signature->input_arg(), node, *signature);
     for (std::size_t i = 0; i < std::min(declared.size(), node.inputs.size()); ++i) {
       const tf::Edge input = node.inputs[i];
       if (graph.type_of(input) != DataType::invalid || input.output >= most_outputs) continue;
-      std::vector<DataType>& outputs = graph.types[input.node];
+      Types& outputs = graph.types[input.node];
       outputs.resize(std::max<std::size_t>(outputs.size(), input.output + 1));
       outputs[input.output] = declared[i];
     }
@@ -74,23 +74,33 @@ Traits traits_of(const tf::Node& node, const tf::Importer& importer) {
   return traits;
 }
 
-std::vector<DataType> types_in(const proto::Op::Argument& group, const tf::Node& node,
-                               const proto::Op& signature) {
-  if (!group.type_list_attr().empty()) return node.get<std::vector<DataType>>(group.type_list_attr(), {});
+Types types_in(const proto::Op::Argument& group, const tf::Node& node, const proto::Op& signature) {
+  if (!group.type_list_attr().empty()) {
+    const auto listed = node.get<std::vector<DataType>>(group.type_list_attr(), {});
+    return {listed.begin(), listed.end()};
+  }
   const std::string& type = group.type_attr();
   const std::string& count = group.number_attr();
   constexpr std::int64_t most = 1 << 20;
-  std::vector<DataType> types;
+  Types types;
   types.assign(count.empty() ? 1 : std::clamp(node.get(count, default_of(signature, count).i()), 0L, most),
                type.empty() ? tf::decode(group.type())
                             : node.get(type, tf::decode(default_of(signature, type).type())));
   return types;
 }
 
+tf::PartialShape noted_shape(const tf::Node& node, int output, const tf::Importer& importer) {
+  const proto::Node* source = importer.source_of(node);
+  if (source == nullptr) return std::nullopt;
+  const auto noted = std::ranges::find(source->attr(), "_output_shapes", &proto::NamedAttribute::key);
+  if (noted == source->attr().end() || output >= noted->value().list().shape_size()) return std::nullopt;
+  return tf::decode(noted->value().list().shape(output));
+}
+
 void infer_types(FlatGraph& graph, const tf::Importer& importer) {
   graph.types.clear();
   for (const tf::Node& node : graph.main.nodes) {
-    std::vector<DataType>& outputs = graph.types.emplace_back();
+    Types& outputs = graph.types.emplace_back();
     if (takes_its_input_type(node, importer)) {
       outputs = {node.get("T", DataType::invalid)};
     } else if (const proto::Op* signature = signature_of(node, importer)) {

@@ -11,8 +11,10 @@ namespace tfkiln::convert {
 const proto::Op* signature_of(const tf::Node& node, const tf::Importer& importer);
 Traits traits_of(const tf::Node& node, const tf::Importer& importer);
 /// The types of the tensors in one group of the node's inputs or outputs.
-std::vector<tf::DataType> types_in(const proto::Op::Argument& group, const tf::Node& node,
-                                   const proto::Op& signature);
+Types types_in(const proto::Op::Argument& group, const tf::Node& node, const proto::Op& signature);
+
+/// The shape that the exporter noted for an output of the node.
+tf::PartialShape noted_shape(const tf::Node& node, int output, const tf::Importer& importer);
 
 /// Fills in `graph.types`, and gives each argument and added Identity the attribute "T" if its type is known.
 void infer_types(FlatGraph& graph, const tf::Importer& importer);

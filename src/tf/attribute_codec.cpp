@@ -107,7 +107,12 @@ Tensor AttributeDecoder::decode(const proto::Tensor& message) {
                      stored, expected);
   }
   if (message.has_blob()) return {*dtype, shape, blobs_[message.blob()].storage()};
-  Tensor tensor = Tensor::copy_of(*dtype, shape, message.tensor_content().data());
+  char* const elements = const_cast<char*>(message.tensor_content().data());
+  if (borrows_ && *dtype != DType::boolean &&
+      reinterpret_cast<std::uintptr_t>(elements) % size_of(*dtype) == 0) {
+    return {*dtype, shape, std::shared_ptr<void>(elements, [](void* /*lent*/) {})};
+  }
+  Tensor tensor = Tensor::copy_of(*dtype, shape, elements);
   normalize_booleans(tensor);
   return tensor;
 }

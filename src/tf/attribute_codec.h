@@ -24,6 +24,9 @@ class AttributeDecoder {
   /// `blobs` are an archive's.
   explicit AttributeDecoder(std::span<const Tensor> blobs = {}) : blobs_(blobs) {}
 
+  /// From now on, tensors may share the memory of their messages, which must outlive them.
+  void borrow_elements() { borrows_ = true; }
+
   /// A tensor of a type that is no DType decodes as that DataType, so that only running its node fails.
   Attribute decode(const proto::Attribute& attribute, const Resolver& resolve);
 
@@ -33,6 +36,7 @@ class AttributeDecoder {
   Tensor expand(const proto::Tensor& message, DType dtype, const Shape& shape);
 
   std::span<const Tensor> blobs_;
+  bool borrows_ = false;
   /// What is left of the memory that a model's constants may take beyond the values that they list.
   std::int64_t spare_bytes_ = std::int64_t{1} << 31;
 };

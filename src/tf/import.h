@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -36,7 +38,8 @@ enum class Purpose : std::uint8_t {
   /// For an engine to run.
   run,
   /// To be written out for TensorFlow again. Calls are inlined and nothing else changes, so TF1 loops keep
-  /// their cycles. An argument has its type as the attribute "T".
+  /// their cycles. An argument has its type as the attribute "T". Constants may share the memory of the
+  /// model.
   rewrite,
 };
 
@@ -62,7 +65,7 @@ class Importer {
  private:
   class Body;
   using Bindings = std::map<std::string_view, const proto::Attribute*>;
-  using NodeIndex = std::unordered_map<std::string_view, const proto::Node*>;
+  using NodeIndex = absl::flat_hash_map<std::string_view, const proto::Node*>;
 
   /// Imports a function of the library, once for each choice of its attributes.
   FunctionName instantiate(const std::string& name, const Bindings& attributes);

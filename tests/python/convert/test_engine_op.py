@@ -16,6 +16,9 @@ from serving import all_nodes, engine_nodes, graph_runner, object_runner, sessio
 from tfkiln import tensorflow as trt
 
 WEIGHT = np.array([42, 137], np.float32)
+# Never written again. It is y = relu(x @ weight) + 1, built for batches of 1 to 2.
+VERSION_1 = Path(__file__).parent / "data" / "version_1"
+VERSION_1_WEIGHT = (np.arange(64 * 32, dtype=np.float32) % 7 - 3).reshape(64, 32)
 
 
 def counting(*shape):
@@ -196,10 +199,10 @@ def test_variables_in_memory_reach_loops_that_stay_in_tensorflow(calls):
         x = v1.placeholder(tf.float32, [2], name="x")
         (looped,) = tf.while_loop(lambda y: y[0] < 1000, lambda y: [y * weight], [x])
         tf.identity(looped * 2 + weight, name="y")
-    for deny, nodes in [((), 1), ("Less", 1)]:
+    for deny in [(), "Less"]:
         run, _ = served(graph.as_graph_def(), variables={"w": WEIGHT}, deny=deny, inputs={"x": counting(2)})
         assert_array_equal(run([1, 1]), WEIGHT**2 * 2 + WEIGHT)
-        assert calls() == (nodes, 0)
+        assert calls() == (1, 0)
         assert ("While" in {node.op for node in all_nodes("converted.pb")}) == bool(deny)
 
 
@@ -210,34 +213,27 @@ def test_a_default_can_still_be_fed():
     assert [run(feeds)["y:0"] for feeds in ({"x:0": 1}, {"x:0": 1, "gain:0": 5})] == [2, 5]
 
 
-def test_loads_by_path_without_the_python_module_and_logs_once():
-    served(graph_of(lambda x: x * WEIGHT + x), inputs={"x": counting(1, 2)})
-    script = (
-        "import sys, serving, tensorflow as tf\n"
-        "tf.load_library(sys.argv[1])\n"
-        "run = serving.graph_runner('converted.pb', ['y:0'])\n"
-        "print([run({'x:0': [[1, 1]] * rows})['y:0'].sum().item() for rows in (1, 2, 3)])"
+def test_a_c_program_loads_it_by_path_and_a_fallback_is_logged_once():
+    program = Path(__file__).with_name("c_api_client.py")
+    library = Path(tf.__file__).with_name("libtensorflow_cc.so.2")
+    command = [sys.executable, "-I", program, library, trt.op_library(), VERSION_1, "1", "3", "4"]
+    environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "1"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    row = np.maximum(np.ones(64) @ VERSION_1_WEIGHT, 0) + 1
+    assert list(map(float, done.stdout.split())) == [count * row.sum() for count in (1, 3, 4)]
+    assert done.stderr.count("runs in TensorFlow") == 1
+    assert (
+        "TfkilnEngineOp_000 runs in TensorFlow, because no engine is built for the shapes [3,64]"
+        in done.stderr
     )
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent), "TF_CPP_MIN_LOG_LEVEL": "1"}
-    done = subprocess.run(
-        [sys.executable, "-c", script, trt.op_library()],
-        env=environment,
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert done.stdout == "[181.0, 362.0, 543.0]\n"
-    assert done.stderr.count("TfkilnEngineOp_000 runs in TensorFlow, because no engine is built") == 1
 
 
 def test_version_1(calls):
-    """Never written again. It is relu(x @ weight) + 1, built for batches of 1 to 2."""
-    weight = (np.arange(64 * 32, dtype=np.float32) % 7 - 3).reshape(64, 32)
     for load in (session_runner, object_runner):
-        run = load(Path(__file__).parent / "data" / "version_1")
+        run = load(VERSION_1)
         for rows in (2, 3):
             x = counting(rows, 64) % 5
-            assert_array_equal(run({"x": x})["y"], np.maximum(x @ weight, 0) + 1, strict=True)
+            assert_array_equal(run({"x": x})["y"], np.maximum(x @ VERSION_1_WEIGHT, 0) + 1, strict=True)
         assert calls() == (1, 1)
 
 

@@ -218,6 +218,7 @@ def test_can_be_wrapped_and_saved_again(model, calls):
     root.inner = tf.saved_model.load("converted")
     inner = root.inner.signatures["serving_default"]
     wrapper = tf.function(lambda a, b: inner(a=a * 1, b=b), input_signature=[ROWS, ROWS], autograph=False)
+    assert wrapper.get_concrete_function().outputs[0].shape.as_list() == [None, 32]
     tf.saved_model.save(root, "wrapped", wrapper)
     for load in (object_runner, session_runner):
         check(load("wrapped"), 2)
