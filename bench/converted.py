@@ -1,4 +1,4 @@
-"""Converts workloads, and compares their size with the original's and their speed with a standalone engine's."""
+"""Measures converted workloads: their size beside the original, and their speed beside an engine alone."""
 
 import argparse
 import gc
@@ -62,7 +62,7 @@ def _in_session(folder: Path, inputs: Arrays) -> Callable[[], Arrays]:
 def _in_python(folder: Path, inputs: Arrays) -> Callable[[], Arrays]:
     signature = tf.saved_model.load(str(folder)).signatures[_SIGNATURE]
     tensors = {key: tf.constant(value) for key, value in inputs.items()}
-    return lambda: signature(**tensors)  # type: ignore[no-any-return]
+    return lambda: signature(**tensors)
 
 
 def _compare(

@@ -1,7 +1,5 @@
 #include "tf/import.h"
 
-#include <absl/container/flat_hash_map.h>
-
 #include <algorithm>
 #include <charconv>
 #include <optional>
@@ -18,13 +16,12 @@ namespace tfkiln::tf {
 namespace {
 
 using Bindings = std::map<std::string_view, const proto::Attribute*>;
-using NodeIndex = std::unordered_map<std::string_view, const proto::Node*>;
+using NodeIndex = absl::flat_hash_map<std::string_view, const proto::Node*>;
 template <class Message>
 using Repeated = google::protobuf::RepeatedPtrField<Message>;
 
 NodeIndex index_nodes(const Repeated<proto::Node>& nodes) {
-  NodeIndex index;
-  index.reserve(4 * nodes.size());  // In a large graph, each step along a bucket misses the cache.
+  NodeIndex index(nodes.size());
   for (const proto::Node& node : nodes) {
     if (!index.emplace(node.name(), &node).second)
       fail<ModelError>("two nodes are named \"{}\"", node.name());
@@ -284,6 +281,7 @@ class Importer::Body {
 Importer::Importer(const proto::MetaGraph& model, Functions& functions, Purpose purpose)
     : functions_(&functions), purpose_(purpose), nodes_(index_nodes(model.graph_def().node())) {
   check_expansion(model.graph_def());
+  if (purpose == Purpose::rewrite) decoder_.borrow_elements();
   for (const proto::Op& op : model.meta_info_def().stripped_op_list().op()) ops_[op.name()] = &op;
   for (const proto::Function& function : model.graph_def().library().function()) {
     library_[function.signature().name()] = &function;

@@ -1,4 +1,4 @@
-"""Serves data/version_1 through TensorFlow's C API alone, and prints the sum of its output for rows of ones."""
+"""Serves data/version_1 through TensorFlow's C API alone, and prints each output's sum for rows of ones."""
 
 import sys
 from ctypes import (
