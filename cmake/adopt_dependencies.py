@@ -18,6 +18,7 @@ from pathlib import Path
 # A process loads one library of each name, and TensorFlow or NumPy may already have loaded an older runtime
 # than tfkiln and oneDNN need. So these copies go by names of their own, as do those whose symbols change.
 RENAMED_LIBRARY = re.compile(r"^lib(?=(stdc\+\+|gcc_s|protobuf|re2|snappy)\.so)")
+PRIVATE_PREFIX = "libtfkiln-"
 # In a program that links TensorFlow, its releases of these libraries would otherwise stand in for tfkiln's.
 RENAMED_SYMBOL = re.compile(rb"google(8|_2f)protobuf|3re2|snappy")
 SYMBOL_SUFFIX = b".tfkiln"
@@ -69,7 +70,7 @@ def weaken_unique_symbols(library: Path) -> None:
 
 def adopt(binary: Path, rpath: str, private: Path, options: argparse.Namespace) -> None:
     for name in run(options.patchelf, "--print-needed", binary).split():
-        copy = private / RENAMED_LIBRARY.sub("libtfkiln-", name)
+        copy = private / RENAMED_LIBRARY.sub(PRIVATE_PREFIX, name)
         if copy.name != name:
             run(options.patchelf, "--replace-needed", name, copy.name, binary)
         if copy.exists() or not (options.source / name).exists():

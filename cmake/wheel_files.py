@@ -14,13 +14,12 @@ import os
 import shutil
 from pathlib import Path
 
-from adopt_dependencies import RENAMED, run
+from adopt_dependencies import PRIVATE_PREFIX, run
 
 
 def copy_licenses(environment: Path, libraries: Path, folder: Path) -> None:
     """Lists the conda packages that the libraries came from, with the texts that their package cache has."""
-    originals = {copy: original for original, copy in RENAMED.items()}
-    shipped = {f"lib/{originals.get(library.name, library.name)}" for library in libraries.iterdir()}
+    shipped = {f"lib/{library.name.replace(PRIVATE_PREFIX, 'lib')}" for library in libraries.iterdir()}
     folder.mkdir()
     lines = []
     for record in sorted(environment.glob("conda-meta/*.json")):
