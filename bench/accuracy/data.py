@@ -29,7 +29,7 @@ _PHOTOGRAPHS = [
 _DRAWINGS = ("analogpattern", "Fossa", "Infinite-Sea", "Painting-Colors", "umang")
 _TOPICS = ("education", "literature", "people", "science", "wisdom", "work")
 _HEIGHT, _WIDTH, _CROP = 336, 448, 224
-_MEAN, _DEVIATION = np.float32([123.675, 116.28, 103.53]), np.float32([58.395, 57.12, 57.375])
+_MEAN, _DEVIATION = np.array([[123.675, 116.28, 103.53], [58.395, 57.12, 57.375]], np.float32)
 
 
 def collect_photographs(root: Path) -> Arrays:

@@ -143,16 +143,19 @@ std::pair<double, double> Guard::search(Recipe& recipe, Lift lift, double budget
 }
 
 void Guard::enforce(Recipe& recipe, double budget, double share) {
-  const Precision precision = recipe.precision;
-  if (is_eight_bit(precision) && share * budget < default_budget(Precision::fp16)) {
-    // So tight a budget also concerns what runs in FP16.
+  const double allowed = share * budget;
+  const bool has_halves_too = is_eight_bit(recipe.precision);
+  auto [before, after] = search(recipe, has_halves_too ? Lift::sensitive : Lift::very_sensitive, allowed);
+  if (has_halves_too) {
+    // What runs in FP16 gets the rest of the budget. A quarter of it adds only 3% to an independent error.
     Recipe halves{.precision = Precision::fp16};
     for (const std::string& name : recipe.fp32_layers()) halves.lifted[name] = recipe.lifted[name];
-    search(halves, Lift::very_sensitive, share * budget / 2);
+    const double rest = std::sqrt(std::max(allowed * allowed - after * after, allowed * allowed / 16));
+    const auto [halves_before, halves_after] = search(halves, Lift::very_sensitive, rest);
     for (const auto& [name, lift] : halves.lifted) recipe.lifted[name] = lift;
+    before = std::max(before, halves_before);
+    after = std::max(after, halves_after);
   }
-  const auto [before, after] =
-      search(recipe, is_eight_bit(precision) ? Lift::sensitive : Lift::very_sensitive, share * budget);
   recipe.guard = {budget, recipe.guard ? recipe.guard->unguarded_error : before, after};
   workbench_.set_up({});
 }

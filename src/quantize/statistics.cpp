@@ -138,7 +138,11 @@ TensorRange Statistics::range() const {
   const auto limit = static_cast<float>(method_ == CalibrationMethod::minmax || peak == 0 ? peak
                                         : method_ == CalibrationMethod::entropy ? entropy_threshold(peak)
                                                                                 : percentile_threshold());
-  TensorRange range{{std::max(seen_.low, -limit) + 0.0F, std::min(seen_.high, limit)}, channel_peaks_};
+  TensorRange range{{std::max(seen_.low, -limit) + 0.0F, std::min(seen_.high, limit)}};
+  // From fewer values, a channel's own figures would suit the samples and nothing else.
+  constexpr std::int64_t least_rows = 64;
+  if (rows_ < least_rows) return range;
+  range.channel_peaks = channel_peaks_;
   for (const double sum : channel_sums_)
     range.channel_means.push_back(static_cast<float>(sum / static_cast<double>(rows_)));
   return range;
