@@ -191,6 +191,8 @@ const std::vector<KernelCase>& kernel_cases() {
       {"patches", "mma", conv_case({2, 33, 48, 3}, 40, 8, 8)},
       {"stem", "stem", stem_case({2, 45, 38, 3}, 24, 3, false), 4},
       {"stem_and_pool", "stem and pool", stem_case({3, 61, 70, 3}, 64, 7, true), 4},
+      {"stem_marching", "marching", stem_case({2, 150, 301, 3}, 40, 5, true), 3},
+      {"stem_even_window", "marching", stem_case({1, 31, 40, 1}, 64, 4, true)},
       {"block_plain", "depthwise, project", block_case({2, 23, 19, 32}, 32, 16, 3, 1, false), 4},
       {"block_residual", "expand, depthwise, project", block_case({3, 14, 15, 24}, 144, 24, 3, 1, false), 4},
       {"block_strided", "expand, depthwise, project", block_case({1, 29, 22, 16}, 88, 36, 5, 2, false)},

@@ -9,6 +9,7 @@
 #include "cuda/codegen/wgmma.h"
 #include "cuda/tasks/families.h"
 #include "cuda/tasks/shortlist.h"
+#include "cuda/tasks/stem.h"
 
 namespace tfkiln::cuda {
 namespace {
@@ -28,16 +29,14 @@ struct Tiling {
 
 class StemPlanner {
  public:
-  StemPlanner(const Layout& layout, const Product& conv, const Group* prologue, const Group* pool)
+  StemPlanner(const Layout& layout, const Stem& stem)
       : layout_(layout),
-        conv_(conv),
-        source_(prologue != nullptr ? prologue->program : reading(layout, conv.input)),
-        pool_(pool),
-        bands_(ceil_div(conv.n, 32)),
-        steps_(ceil_div(conv.geometry.taps(), 4)) {
-    pooling_.out = conv.geometry.out;
-    if (pool != nullptr) pooling_ = Geometry(layout.graph(), layout.node(pool->anchor));
-  }
+        stem_(stem),
+        conv_(stem.conv),
+        pool_(stem.pool),
+        pooling_(stem.pooling),
+        bands_(ceil_div(conv_.n, 32)),
+        steps_(ceil_div(conv_.geometry.taps(), 4)) {}
 
   bool applies() const {
     return pooling_.is_planar() && pooling_.dilation == Geometry::Triple{1, 1, 1} && pooling_.taps() <= 16 &&
@@ -59,31 +58,18 @@ class StemPlanner {
   }
 
   Candidate candidate(const Tiling& tiling) const {
-    const DType dtype = *conv_.operand_type;
-    const ir::NodeId output = (pool_ != nullptr ? pool_ : conv_.group)->output;
-    KernelWriter kernel(layout_);
+    KernelWriter kernel = stem_.begin(layout_, 8);
     kernel.set_sizes({{"tiles", tiling.tiles},
                       {"tiles_y", ceil_div(pooling_.out[1], tiling.height)},
                       {"tiles_x", ceil_div(pooling_.out[2], tiling.width)}});
-    kernel.set({{"channels", conv_.channels},
-                {"features", conv_.n},
-                {"tile_h", tiling.height},
+    kernel.set({{"tile_h", tiling.height},
                 {"tile_w", tiling.width},
                 {"uses_wgmma", tiling.uses_wgmma},
                 {"pools", pool_ != nullptr}});
     if (tiling.uses_wgmma)
-      kernel.declare(print_wgmma("multiply", 32 * bands_, dtype, {.left_in_registers = true}));
-    kernel.set_type("Operand", dtype);
-    conv_.geometry.declare(kernel, "Geometry");
-    pooling_.declare(kernel, "Pool");
-    kernel.add_functor("Source", source_, {.columns = conv_.channels});
-    kernel.add_functor("Epilogue", conv_.group->program,
-                       {.columns = conv_.n, .width = 8, .result = layout_.storage(conv_.group->output)});
-    if (pool_ != nullptr)
-      kernel.add_functor("Pooled", pool_->program,
-                         {.columns = conv_.n, .width = 8, .result = layout_.storage(output)});
+      kernel.declare(print_wgmma("multiply", 32 * bands_, *conv_.operand_type, {.left_in_registers = true}));
     kernel.set_pointer("weights", tiling.uses_wgmma ? swizzled_weights() : weights());
-    kernel.set_pointer("output", layout_.pointer(output));
+
     const std::int64_t turns = ceil_div(tiling.tiles, tiling.resident * layout_.target().multiprocessors);
     const Grid grid{.blocks = ceil_div(tiling.tiles, turns),
                     .threads = 32 * warps_of(tiling),
@@ -160,14 +146,31 @@ class StemPlanner {
   }
 
   const Layout& layout_;
+  const Stem& stem_;
   const Product& conv_;
-  const passes::Program source_;
   const Group* pool_;
-  Geometry pooling_;
+  const Geometry& pooling_;
   const std::int64_t bands_, steps_;
 };
 
 }  // namespace
+
+KernelWriter Stem::begin(const Layout& layout, int width) const {
+  const ir::NodeId output = (pool != nullptr ? pool : conv.group)->output;
+  KernelWriter kernel(layout);
+  kernel.set({{"channels", conv.channels}, {"features", conv.n}});
+  kernel.set_type("Operand", *conv.operand_type);
+  conv.geometry.declare(kernel, "Geometry");
+  pooling.declare(kernel, "Pool");
+  kernel.add_functor("Source", source, {.columns = conv.channels});
+  kernel.add_functor("Epilogue", conv.group->program,
+                     {.columns = conv.n, .width = width, .result = layout.storage(conv.group->output)});
+  if (pool != nullptr)
+    kernel.add_functor("Pooled", pool->program,
+                       {.columns = conv.n, .width = width, .result = layout.storage(output)});
+  kernel.set_pointer("output", layout.pointer(output));
+  return kernel;
+}
 
 Candidates stem_candidates(const Layout& layout, const Product& conv, const Group* prologue,
                            const Group* pool) {
@@ -177,8 +180,14 @@ Candidates stem_candidates(const Layout& layout, const Product& conv, const Grou
       (pool != nullptr && layout.storage(conv.group->output) != conv.operand_type)) {
     return {};
   }
-  const StemPlanner planner(layout, conv, prologue, pool);
-  return planner.applies() ? shortlist(layout, planner, 6) : Candidates();
+  Stem stem{conv, prologue != nullptr ? prologue->program : reading(layout, conv.input), pool};
+  stem.pooling.out = conv.geometry.out;
+  if (pool != nullptr) stem.pooling = Geometry(layout.graph(), layout.node(pool->anchor));
+  const StemPlanner planner(layout, stem);
+  if (!planner.applies()) return {};
+  Candidates candidates = marching_stem_candidates(layout, stem);
+  std::ranges::move(shortlist(layout, planner, 4), std::back_inserter(candidates));
+  return candidates;
 }
 
 }  // namespace tfkiln::cuda
