@@ -27,7 +27,7 @@ class Backend final : public plan::Backend {
         progress_(std::move(options.progress)),
         ranges_(*commons_, target_, records_, progress_) {
     const ActiveDevice active(device_);
-    pool_ = device_.make_pool();
+    pool_ = device_.pool();
   }
 
   std::string name() const override { return text("cuda:{} ({})", device_.ordinal(), target_.name); }

@@ -139,7 +139,9 @@ TEST_F(Backend, BuildsAndDestroysFromManyThreads) {
   for (std::jthread& thread : builders) {
     thread = std::jthread([&] {
       for (int turn = 0; turn < 30; ++turn) {
-        EXPECT_TRUE(are_close(run(*cuda::make_backend(0, {})->compile(graph), graph, inputs), expected));
+        const auto backend = cuda::make_backend(0, {});
+        const auto memory = backend->allocate(1024, nullptr);
+        EXPECT_TRUE(are_close(run(*backend->compile(graph), graph, inputs), expected));
       }
     });
   }

@@ -26,7 +26,7 @@ struct DriverApi {
   TFKILN_IMPORT(cuMemHostAlloc);
   TFKILN_IMPORT(cuMemFreeHost);
   TFKILN_IMPORT(cuMemPoolCreate);
-  TFKILN_IMPORT(cuMemPoolDestroy);
+  TFKILN_IMPORT(cuMemPoolTrimTo);
   TFKILN_IMPORT(cuMemPoolSetAttribute);
   TFKILN_IMPORT(cuMemAllocFromPoolAsync);
   TFKILN_IMPORT(cuMemFreeAsync);

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstdlib>
+#include <map>
 #include <mutex>
 
 #include "base/text.h"
@@ -127,16 +128,26 @@ Memory Device::allocate_mapped(std::size_t bytes) const {
   return own(memory, driver().cuMemFreeHost);
 }
 
-Handle<CUmemoryPool> Device::make_pool() const {
+// It is never destroyed: that crashes the driver if another thread synchronises a stream or uses any pool.
+Handle<CUmemoryPool> Device::pool() const {
+  struct Shared {
+    CUmemoryPool pool = nullptr;
+    std::weak_ptr<std::remove_pointer_t<CUmemoryPool>> handle;
+  };
+  static auto& by_device = *new std::map<int, Shared>;
   const auto lock = lock_lifetimes();
+  Shared& shared = by_device[ordinal_];
+  if (auto handle = shared.handle.lock()) return handle;
   const CUmemPoolProps properties{.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
                                   .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device_}};
-  CUmemoryPool pool = nullptr;
-  check(driver().cuMemPoolCreate(&pool, &properties));
-  auto handle = own(pool, driver().cuMemPoolDestroy);
+  if (shared.pool == nullptr) check(driver().cuMemPoolCreate(&shared.pool, &properties));
   // Freed memory stays in the pool across synchronisations, so a steady state allocates nothing.
   cuuint64_t kept = cuuint64_t{1} << 30;
-  check(driver().cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept));
+  check(driver().cuMemPoolSetAttribute(shared.pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept));
+  auto handle = own(shared.pool, [&shared](CUmemoryPool pool) {
+    if (shared.handle.expired()) driver().cuMemPoolTrimTo(pool, 0);
+  });
+  shared.handle = handle;
   return handle;
 }
 

@@ -31,7 +31,8 @@ class Device {
   Memory allocate(std::size_t bytes) const;
   /// Host memory that kernels can write.
   Memory allocate_mapped(std::size_t bytes) const;
-  Handle<CUmemoryPool> make_pool() const;
+  /// The pool of the process, which keeps freed memory for as long as a handle lives.
+  Handle<CUmemoryPool> pool() const;
   Memory allocate(const Handle<CUmemoryPool>& pool, std::size_t bytes, CUstream stream) const;
   Handle<CUstream> make_stream() const;
   Handle<CUevent> make_event(bool timed) const;
