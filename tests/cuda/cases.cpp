@@ -156,6 +156,33 @@ ir::Graph indexed() {
        top_k(net.input({2, 300}, DType::int32), 100)});
 }
 
+ir::Graph many_updates() {
+  Net net;
+  const Value index = net.input({3001}, DType::int32);
+  const auto scattered = [&](DType dtype, std::int64_t inner, ScalarOp combine) {
+    return scatter(net.input({6, inner}, dtype), index, net.input({3001, inner}, dtype), combine);
+  };
+  return net.finish({scattered(DType::float32, 5, ScalarOp::add), scattered(DType::float32, 1, ScalarOp::max),
+                     scattered(DType::float16, 3, ScalarOp::select), scattered(DType::int8, 2, ScalarOp::add),
+                     scattered(DType::int64, 2, ScalarOp::mul), scattered(DType::uint64, 1, ScalarOp::min),
+                     scattered(DType::boolean, 1, ScalarOp::max)});
+}
+
+ir::Graph scans() {
+  Net net;
+  return net.finish({scan(net.input({70, 301, 1}), ScalarOp::add),
+                     scan(net.input({3, 100, 1}, DType::int8), ScalarOp::max),
+                     scan(net.input({1, 5003, 1}, DType::int32), ScalarOp::add),
+                     scan(net.input({2, 45, 333}), ScalarOp::min)});
+}
+
+ir::Graph thin_products() {
+  Net net;
+  return net.finish(
+      {dot(net.input({50, 3, 3}), net.input({50, 3, 3})), dot(net.input({7, 9, 8}), net.input({7, 8, 12})),
+       net.conv(net.input({2, 9, 11, 16}), 32, 3, 2, 4), net.conv(net.input({1, 9, 11, 3}), 3, 3)});
+}
+
 ir::Graph other_products() {
   Net net;
   const ir::Window window{{2, 3}, {2, 1}, {1, 1}, {0, 1}, {1, 1}};
@@ -174,6 +201,9 @@ const std::vector<KernelCase>& kernel_cases() {
       {"recurrence", "2 loops", recurrence},
       {"movement", "concat", movement},
       {"indexed", "sort", indexed},
+      {"many_updates", "atomics", many_updates},
+      {"scans", "scan", scans},
+      {"thin_products", "thin product", thin_products},
       {"other_products", "scalar product", other_products},
       {"dense_odd", "mma", dense_case(37, 51, 13)},
       {"dense_one_row", "mma", dense_case(1, 2048, 1000)},

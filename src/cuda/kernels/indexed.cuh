@@ -37,31 +37,70 @@ INLINE void scatter(const Params& p) {
   }
 }
 
+/// Folds the rows from `begin` to `end` of a column into `total`, and shows each running total to `visit`.
+template <class C, class T, class Visitor>
+INLINE T fold_rows(const Params& p, T total, Index begin, Index end, Index column, const Visitor& visit) {
+  constexpr int batch = 8;
+  for (Index row = begin; row < end; row += batch) {
+    T values[batch];
+    UNROLL for (int i = 0; i < batch; ++i) values[i] =
+        element<typename C::Source>(p, min(row + i, end - 1), column);
+    UNROLL for (int i = 0; i < batch; ++i) {
+      if (row + i < end) visit(row + i, total = C::combine(total, values[i]));
+    }
+  }
+  return total;
+}
+
 /// A team of threads takes each line; a member totals its own stretch, then replays it after the others'.
+/// Neighbouring threads take neighbouring lines.
 template <class C>
 INLINE void scan(const Params& p) {
   using T = decltype(C::identity());
-  const Index stretch = ceil_div(C::length, C::team);
+  constexpr int teams = C::threads / C::team;
+  const Index stretch = ceil_div(C::length, C::team), member = threadIdx.x / teams;
   await_inputs();
-  const Index thread = Index{blockIdx.x} * C::threads + threadIdx.x, member = thread % C::team;
-  const Index line = min(thread / C::team, Index(C::lines - 1)), column = line % C::inner;
+  const Index line = min(Index{blockIdx.x} * teams + threadIdx.x % teams, Index(C::lines - 1)),
+              column = line % C::inner;
   const Index first = line / C::inner * C::length;
   const Index begin = first + min(member * stretch, Index(C::length)),
               end = min(begin + stretch, first + C::length);
   T total = C::identity();
   if constexpr (C::team > 1) {
     T* totals = reinterpret_cast<T*>(shared_memory);
-    for (Index row = begin; row < end; ++row)
-      total = C::combine(total, element<typename C::Source>(p, row, column));
-    totals[threadIdx.x] = total;
+    totals[threadIdx.x] = fold_rows<C>(p, total, begin, end, column, [](Index, T) {});
     __syncthreads();
-    total = C::identity();
-    for (u32 other = threadIdx.x - member; other < threadIdx.x; ++other)
+    for (u32 other = threadIdx.x % teams; other < threadIdx.x; other += teams)
       total = C::combine(total, totals[other]);
   }
-  for (Index row = begin; row < end; ++row) {
-    total = C::combine(total, element<typename C::Source>(p, row, column));
-    put<C>(p, row * C::inner + column, total);
+  fold_rows<C>(p, total, begin, end, column,
+               [&](Index row, T sum) { put<C>(p, row * C::inner + column, sum); });
+}
+
+/// For long lines that lie contiguously: a warp takes each, 32 neighbouring elements at a time.
+template <class C>
+INLINE void scan_along(const Params& p) {
+  using T = decltype(C::identity());
+  using Moved = typename Choose<sizeof(T) < 4, int, T>::Type;
+  constexpr int batch = 8;
+  await_inputs();
+  const Index line = (Index{blockIdx.x} * C::threads + threadIdx.x) / 32, lane = threadIdx.x % 32;
+  if (line >= C::lines) return;
+  const Index end = (line + 1) * C::length;
+  T before = C::identity();
+  for (Index first = line * C::length; first < end; first += 32 * batch) {
+    T values[batch];
+    UNROLL for (int i = 0; i < batch; ++i) values[i] =
+        element<typename C::Source>(p, min(first + 32 * i + lane, end - 1), 0);
+    UNROLL for (int i = 0; i < batch; ++i) {
+      UNROLL for (int gap = 1; gap < 32; gap *= 2) {
+        const T left = __shfl_up_sync(~0U, Moved(values[i]), gap);
+        if (lane >= gap) values[i] = C::combine(left, values[i]);
+      }
+      const T total = C::combine(before, values[i]);
+      if (first + 32 * i + lane < end) put<C>(p, first + 32 * i + lane, total);
+      before = __shfl_sync(~0U, Moved(total), 31);
+    }
   }
 }
 

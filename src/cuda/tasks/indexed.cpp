@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/dtype.h"
 #include "cuda/codegen/functor.h"
 #include "cuda/codegen/programs.h"
 #include "cuda/tasks/elementwise.h"
@@ -56,17 +57,56 @@ Candidate scatter(const Layout& layout, const Group& group, ir::ScalarOp combine
                                      {.blocks = owners * bands / warps_per_block, .threads = threads})}};
 }
 
+/// Whether atomics would beat the ordered kernel, each of whose warps reads every index. Doubles are never
+/// added or multiplied by them, as the order would show.
+bool suits_atomics(const Layout& layout, const Group& group, ir::ScalarOp combine) {
+  const ir::Type& type = layout.node(group.anchor).type;
+  const std::int64_t count = group.operands[1].view.size();
+  const bool rounds = combine == ir::ScalarOp::add || combine == ir::ScalarOp::mul;
+  return count > 512 + type.size() / 2048 &&
+         !(rounds && (type.dtype == DType::float64 || is_half(type.dtype)));
+}
+
+Candidate atomic_scatter(const Layout& layout, const Group& group, ir::ScalarOp combine) {
+  const ir::Type& type = layout.node(group.anchor).type;
+  const std::int64_t rows = type.shape[0], inner = type.shape[1], updates = group.operands[1].view.size();
+  const bool replaces = combine == ir::ScalarOp::select;
+  const DType total = replaces || type.dtype == DType::uint64 ? DType::uint64
+                      : is_float(type.dtype)                  ? DType::float64
+                                                              : DType::int64;
+  Candidate candidate{.name = "scatter with atomics"};
+  const std::int64_t per_row = replaces ? 1 : inner;
+  const Pointer totals = candidate.reserve(8 * rows * per_row);
+  for (const auto& [entry, count] : {std::pair{"start_totals", rows * per_row},
+                                     {"update_totals", updates * per_row},
+                                     {"finish_totals", type.size()}}) {
+    KernelWriter kernel = begin(layout, group);
+    kernel.set_sizes({{"rows", rows}, {"inner", inner}, {"count", count}});
+    kernel.set({{"replaces", replaces}, {"adds", combine == ir::ScalarOp::add}});
+    kernel.set_type("Total", total);
+    kernel.set_pointer("totals", totals);
+    kernel.declare(print_monoid(combine, total));
+    add_reader(kernel, "Base", group.operands[0], inner);
+    add_reader(kernel, "Indices", group.operands[1], updates);
+    add_reader(kernel, "Updates", group.operands[2], inner);
+    candidate.launches.push_back(
+        kernel.finish("atomic_scatter", entry, {.blocks = ceil_div(count, threads), .threads = threads}));
+  }
+  return candidate;
+}
+
 Candidate scan(const Layout& layout, const Group& group, ir::ScalarOp combine, bool general) {
   const ir::Type& type = layout.node(group.anchor).type;
-  const std::int64_t lines = type.shape[0] * type.shape[2],
-                     team = team_size(layout, lines, type.shape[1], general);
+  const std::int64_t lines = type.shape[0] * type.shape[2], length = type.shape[1];
+  const bool runs_along = !general && type.shape[2] == 1 && length >= 32 && (lines >= 64 || length <= 2048);
+  const std::int64_t team = runs_along ? 32 : team_size(layout, lines, length, general);
   KernelWriter kernel = begin(layout, group);
   kernel.set_sizes({{"lines", lines}, {"length", type.shape[1]}, {"inner", type.shape[2]}});
   kernel.set({{"team", team}});
   kernel.declare(print_monoid(combine, type.dtype));
   add_reader(kernel, "Source", group.operands[0], type.shape[2]);
   const Grid grid{.blocks = ceil_div(lines * team, threads), .threads = threads, .shared_bytes = 8 * threads};
-  return {.name = "scan", .launches = {kernel.finish("indexed", "scan", grid)}};
+  return {.name = "scan", .launches = {kernel.finish("indexed", runs_along ? "scan_along" : "scan", grid)}};
 }
 
 Candidate best_positions(const Layout& layout, const Group& group, std::string_view ranking, bool general) {
@@ -102,8 +142,11 @@ Candidate best_positions(const Layout& layout, const Group& group, std::string_v
 Candidates indexed_candidates(const Layout& layout, const Group& group) {
   const ir::Node& anchor = layout.node(group.anchor);
   return with_fallback(layout, [&](bool general) {
-    if (const auto* update = anchor.as<ir::Scatter>())
-      return scatter(layout, group, update->combine, general);
+    if (const auto* update = anchor.as<ir::Scatter>()) {
+      return suits_atomics(layout, group, update->combine) && !general
+                 ? atomic_scatter(layout, group, update->combine)
+                 : scatter(layout, group, update->combine, general);
+    }
     if (const auto* running = anchor.as<ir::Scan>()) return scan(layout, group, running->combine, general);
     const auto* extreme = anchor.as<ir::ArgReduce>();
     return best_positions(layout, group,
