@@ -45,7 +45,8 @@ def test_a_million_calls_leave_host_and_device_memory_flat(affine, x, device, to
 
     def used():
         engine.synchronize()
-        return np.array([host_bytes(), -torch.cuda.mem_get_info()[0]])
+        free = torch.cuda.mem_get_info()[0]  # The first time, this itself takes host memory.
+        return np.array([host_bytes(), -free])
 
     assert max(growth(lambda: engine(on_device), 1_000_000, used)) < 4 * MIB
     assert max(growth(lambda: engine(x), 50_000, used)) < MIB
