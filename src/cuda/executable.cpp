@@ -15,6 +15,12 @@ class Executable final : public plan::Executable {
       : commons_(std::move(commons)),
         schedule_(std::move(schedule)),
         weights_(commons_->weights.provide(commons_->device, weights_of(schedule_.steps))) {
+    // How a weight is made refers to a web of small objects, and many plans' worth would fragment the heap.
+    for (Step& step : schedule_.steps) {
+      for_each_pointer(step.launch, [](Pointer& pointer) {
+        if (pointer.weight) pointer.weight = std::make_shared<Weight>(pointer.weight->key);
+      });
+    }
     commons_->lanes.enlist(schedule_.arena_bytes);
   }
   ~Executable() override { commons_->lanes.dismiss(schedule_.arena_bytes); }
@@ -54,7 +60,7 @@ class Executable final : public plan::Executable {
   }
 
   const std::shared_ptr<Commons> commons_;
-  const Schedule schedule_;
+  Schedule schedule_;
   const WeightStore::Weights weights_;
   mutable std::mutex mutex_;
   mutable std::map<const Lane*, Context> contexts_;

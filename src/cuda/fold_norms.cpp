@@ -29,6 +29,7 @@ struct FoldedLayer {
 struct Fold {
   const Group* group;
   LayerNorm norm;
+  std::vector<const Group*> readers;
   /// By reader: set for those that multiply the norm's result.
   std::vector<std::optional<FoldedLayer>> layers;
   bool fits_halves = true;
@@ -136,10 +137,10 @@ std::vector<Fold> find_folds(const Layout& layout) {
       continue;
     }
     readers.insert(layout.readers(group.output).begin(), layout.readers(group.output).end());
-    folds.push_back({&group, std::move(*norm)});
+    folds.push_back({&group, std::move(*norm), layout.readers(group.output)});
   }
   parallel_for(folds.size(), [&](std::size_t i) {
-    for (const Group* reader : layout.readers(folds[i].group->output)) {
+    for (const Group* reader : folds[i].readers) {
       std::optional<FoldedLayer>& layer = folds[i].layers.emplace_back();
       const Product product = *Product::of(layout, reader);
       if (product.input.buffer != folds[i].group->output) continue;
@@ -240,7 +241,8 @@ class ReaderRewriter {
 std::unique_ptr<Layout> fold_norms(std::unique_ptr<Layout> layout) {
   std::vector<Fold> folds = find_folds(*layout);
   if (folds.empty()) return layout;
-  passes::FusedGraph fused{layout->graph(), layout->groups()};
+  const Target target = layout->target();
+  passes::FusedGraph fused = std::move(*layout).release();
   const auto add_buffer = [&](Shape shape) {
     fused.graph.nodes.push_back({.operation = ir::Input{-1}, .type = {DType::float32, std::move(shape)}});
     return static_cast<ir::NodeId>(fused.graph.nodes.size()) - 1;
@@ -259,13 +261,13 @@ std::unique_ptr<Layout> fold_norms(std::unique_ptr<Layout> layout) {
                      .granule = granule,
                      .epsilon = fold.norm.epsilon});
     for (std::size_t i = 0; i < fold.layers.size(); ++i) {
-      Group& reader = fused.groups[layout->position(*layout->readers(fold.group->output)[i])];
+      Group& reader = fused.groups[fold.readers[i] - fused.groups.data()];
       ReaderRewriter(fused.graph, fold, norms.back(), reader).rewrite(std::move(fold.layers[i]));
     }
     gone.insert(fold.group->output);
   }
   std::erase_if(fused.groups, [&](const Group& group) { return gone.contains(group.output); });
-  return std::make_unique<Layout>(std::move(fused), layout->target(), std::move(norms));
+  return std::make_unique<Layout>(std::move(fused), target, std::move(norms));
 }
 
 }  // namespace tfkiln::cuda

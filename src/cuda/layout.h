@@ -91,6 +91,9 @@ class Layout {
     return node(constant).as<ir::Constant>()->fingerprint();
   }
 
+  /// Gives up the graph. Pointers to its groups stay valid.
+  passes::FusedGraph release() && { return std::move(fused_); }
+
   Layout(const Layout&) = delete;
   Layout& operator=(const Layout&) = delete;
   ~Layout() = default;
