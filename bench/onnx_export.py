@@ -13,18 +13,15 @@ import onnx
 from bench.measure import TOLERANCES, error_of
 from bench.onnx_check import checked
 from bench.provision import make_missing
-from bench.workloads import HEADLINE, SAMPLE_SEED, WORKLOADS, load_batch
+from bench.workloads import HEADLINE, RANGE_SEEDS, WORKLOADS, load_batch
 
 _BATCHES = (1, 3)
-_CALIBRATION_ROWS = 2
 
 
 def _export(folder: Path, precision: str, path: Path) -> None:
-    options = {}
-    if precision in ("int8", "fp8"):
-        samples = WORKLOADS[folder.name].samples(SAMPLE_SEED + 1)
-        options["calibration"] = [{key: rows[:_CALIBRATION_ROWS] for key, rows in samples.items()}]
-    tfkiln.build(folder, device="cpu", precision=precision, **options).export_onnx(path)
+    is_quantized = precision in ("int8", "fp8")
+    sample = WORKLOADS[folder.name].samples(RANGE_SEEDS[0]) if is_quantized else None
+    tfkiln.build(folder, device="cpu", precision=precision, inputs=sample).export_onnx(path, inputs=sample)
 
 
 def _error(path: Path, folder: Path, outputs: list[str]) -> float:

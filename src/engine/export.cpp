@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/dtype.h"
+#include "engine/device.h"
 #include "engine/embedding.h"
 #include "engine/state.h"
 #include "onnx/file.h"
@@ -11,6 +12,7 @@
 #include "onnx/legalize.h"
 #include "onnx/translate.h"
 #include "passes/simplify.h"
+#include "quantize/guard.h"
 #include "quantize/rewrite.h"
 #include "runtime/planner.h"
 #include "runtime/rows.h"
@@ -123,7 +125,30 @@ std::vector<std::string> obstacles_in(const tf::FrozenGraph& graph, const InputT
 
 class Exporter {
  public:
-  explicit Exporter(const Engine& engine) : state_(engine::Embedding::state_of(engine)) {}
+  explicit Exporter(const Engine& engine)
+      : state_(engine::Embedding::state_of(engine)), recipe_(state_.saved.recipe) {
+    recipe_.signed_only = true;
+  }
+
+  /// Signed INT8 is coarser than the engine's own, so the guard's budget has to be met again.
+  void guard(const Tensors& inputs) {
+    if (recipe_.precision != Precision::int8 || !recipe_.guard) return;
+    if (inputs.empty()) {
+      fail<InputError>(
+          "the accuracy guard needs a sample of the inputs to check the exported INT8 model; give "
+          "one, or build with the guard off");
+    }
+    const std::vector<Array> arrays = state_.bind(inputs);
+    quantize::Sample sample;
+    for (const Array& array : arrays) sample.push_back(array.tensor);
+    if (runtime::prove_rows_independent(state_.runner.model(), runtime::types_of(arrays)).obstacle.empty()) {
+      const quantize::Rows rows(*state_.graph);
+      sample = rows.first(sample, rows.wanted());
+    }
+    quantize::Guard(state_.graph, engine::open_device("cpu", {.threads = state_.asked_for.threads}), {sample},
+                    1, {})
+        .enforce(recipe_, recipe_.guard->budget);
+  }
 
   Request resolve(const ExportOptions& options) const {
     const std::vector<InputTypes> samples =
@@ -164,16 +189,15 @@ class Exporter {
 
  private:
   onnx::Model translated(const ir::Graph& lowered) const {
-    const quantize::Recipe& recipe = state_.saved.recipe;
     const Precision precision = state_.saved.precision;
     ir::Graph graph = passes::simplify(lowered);
     if (is_eight_bit(precision)) {
-      graph = quantize::with_eight_bits(graph, quantize::Placement(graph, recipe, {}, /*signed_only=*/true));
+      graph = quantize::with_eight_bits(graph, quantize::Placement(graph, recipe_));
     }
     graph = onnx::legalize(graph);
     if (precision == Precision::fp16 || precision == Precision::bf16) {
       graph = onnx::narrow(graph, precision == Precision::fp16 ? DType::float16 : DType::bfloat16,
-                           recipe.fp32_layers());
+                           recipe_.fp32_layers());
     }
     std::vector<std::string> obstacles = onnx::float_bitcasts(graph);
     for (std::string& origin : obstacles)
@@ -183,6 +207,7 @@ class Exporter {
   }
 
   const engine::Embedding::State& state_;
+  quantize::Recipe recipe_;
 };
 
 }  // namespace
@@ -193,8 +218,9 @@ bool Engine::has_independent_rows(const Tensors& sample) const {
 }
 
 ExportReport export_onnx(const Engine& engine, const std::string& path, const ExportOptions& options) {
-  const Exporter exporter(engine);
+  Exporter exporter(engine);
   const Request request = exporter.resolve(options);
+  exporter.guard(options.inputs);
   const bool is_open = !std::ranges::all_of(engine.inputs(), &TensorSpec::is_exact);
   std::string obstacle =
       request.fixes_batch && request.needs_free_batch ? "another input's batch size is fixed" : "";

@@ -137,7 +137,7 @@ CodedTensor code(const ir::Graph& graph, NodeId tensor, const Readership& reader
 
 }  // namespace
 
-Placement::Placement(const ir::Graph& graph, const Recipe& recipe, const Gains& gains, bool signed_only) {
+Placement::Placement(const ir::Graph& graph, const Recipe& recipe, const Gains& gains) {
   const bool quantizes = is_eight_bit(recipe.precision);
   const std::vector<bool> is_unsigned = find_unsigned(graph);
   std::map<NodeId, Readership> readerships;
@@ -147,7 +147,8 @@ Placement::Placement(const ir::Graph& graph, const Recipe& recipe, const Gains& 
     layers.push_back(choose_precision(graph, layer, source, recipe, gains));
     if (!is_eight_bit(layers.back().precision)) continue;
     inputs[layer.id] = tensor;
-    readerships.try_emplace(tensor, std::move(source), signed_only).first->second.layers.push_back(layer.id);
+    readerships.try_emplace(tensor, std::move(source), recipe.signed_only)
+        .first->second.layers.push_back(layer.id);
   }
   const std::vector<int> readers = passes::count_readers(graph);
   const std::vector<Demand> demands = find_demands(graph, inputs, readers);

@@ -25,8 +25,7 @@ struct CodedTensor {
 };
 
 struct Placement {
-  /// With `signed_only`, no tensor is uint8 or has a zero point.
-  Placement(const ir::Graph& graph, const Recipe& recipe, const Gains& gains = {}, bool signed_only = false);
+  Placement(const ir::Graph& graph, const Recipe& recipe, const Gains& gains = {});
 
   /// One for each of layers_of(graph).
   std::vector<LayerPrecision> layers;

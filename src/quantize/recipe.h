@@ -45,6 +45,8 @@ struct Recipe {
   std::vector<std::string> unmatched;
   /// Of the first calibration batch, to report on an engine that has planned nothing yet.
   std::vector<Shape> input_shapes;
+  /// For export, and never stored: no tensor is uint8 or has a zero point.
+  bool signed_only = false;
 
   std::set<std::string> fp32_layers() const {
     std::set<std::string> names;

@@ -59,7 +59,8 @@ class Rewrite : public ::testing::Test {
     }
     quantize::Recipe recipe{.precision = precision};
     for (const auto& [name, seen] : statistics) recipe.ranges[name] = seen.range();
-    ir::Graph result = quantize::with_eight_bits(graph, {graph, recipe, {}, signed_only});
+    recipe.signed_only = signed_only;
+    ir::Graph result = quantize::with_eight_bits(graph, {graph, recipe});
     const std::vector<Tensor> found = ir::evaluate(result, inputs), wanted = ir::evaluate(graph, inputs);
     for (std::size_t output = 0; output < wanted.size(); ++output) {
       quantize::Deviation deviation;

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -140,7 +141,7 @@ def test_products_are_in_halves(network, precision, dtype, tolerance):
 def test_eight_bit_layers_are_in_the_form_that_tensorrt_fuses(network, precision, dtype):
     x = batch_of(16, NETWORKS[network])
     engine = engine_of(network, [None, *NETWORKS[network]], precision=precision, inputs={"x": x})
-    assert engine.export_onnx("model.onnx").fixed_batch_reason is None
+    assert engine.export_onnx("model.onnx", inputs={"x": x}).fixed_batch_reason is None
     graph = onnx.load("model.onnx").graph
     makers = {node.output[0]: node for node in graph.node}
     stored = {tensor.name: tensor for tensor in graph.initializer}
@@ -159,6 +160,23 @@ def test_eight_bit_layers_are_in_the_form_that_tensorrt_fuses(network, precision
         for zero in (stored[node.input[2]] for node in (quantize, restore, weights)):
             assert zero.data_type == getattr(onnx.TensorProto, dtype) and not any(zero.raw_data)
     assert 1e-4 < error_of(run_onnx({"x": x[:5]})[0], network(x[:5]).numpy()) < 0.1
+
+
+def test_the_guard_checks_the_exported_form():
+    def network(x):
+        return tf.nn.relu(x) @ weights(64, 64)
+
+    x = batch_of(8, [64])
+    options = {"precision": "int8", "inputs": {"x": x}}
+    own_error = error_of(engine_of(network, [None, 64], **options)(x)["y"], network(x).numpy())
+    budget = 1.1 * float(own_error)
+    engine_of(network, [None, 64], guard=False, **options).export_onnx("model.onnx")
+    assert error_of(run_onnx({"x": x})[0], network(x).numpy()) > budget
+    engine = engine_of(network, [None, 64], error_budget=budget, **options)
+    with pytest.raises(tfkiln.InputError, match="guard needs a sample"):
+        engine.export_onnx("model.onnx")
+    engine.export_onnx("model.onnx", inputs={"x": x})
+    assert error_of(run_onnx({"x": x})[0], network(x).numpy()) <= budget
 
 
 def test_every_obstacle_is_named():
@@ -199,6 +217,24 @@ def test_new_weights_never_replace_those_of_an_earlier_export(cli, write):
     assert Path("model.onnx").stat().st_size < 1000 < Path(report.data_path).stat().st_size
     assert error_of(run_onnx({"x:0": x}, "earlier.onnx")[0], np.maximum(x @ weights(64, 64), 0)) < 1e-6
     assert error_of(run_onnx({"x:0": x})[0], np.maximum(x @ -weights(64, 64), 0)) < 1e-6
+
+
+@pytest.mark.skipif(not os.environ.get("TFKILN_TEST_LARGE"), reason="set TFKILN_TEST_LARGE; it writes 5 GB")
+def test_a_model_over_2_gib(cli):
+    rows, width = 560_000, 1024
+    module = tf.Module()
+    module.table = tf.Variable(tf.range(rows, dtype=tf.float32)[:, None] + tf.ones(width))
+    look_up = tf.function(
+        lambda ids: tf.gather(module.table, ids), input_signature=[tf.TensorSpec([None], tf.int32)]
+    )
+    tf.saved_model.save(module, "large", look_up)
+    assert "its weights are in" in cli("export", "large", "-o", "model.onnx")
+    shutil.rmtree("large")
+    (data,) = Path().glob("model.onnx.*.data")
+    assert data.stat().st_size > 2**31
+    ids = np.int32([0, 300_000, rows - 1])
+    np.testing.assert_array_equal(run_onnx({"ids": ids})[0], ids[:, None] + np.ones(width))
+    data.unlink()
 
 
 def fault_in(folder, checker):

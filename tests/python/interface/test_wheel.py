@@ -76,7 +76,10 @@ def venv(folder, request):
     if GIT_PYTHON:
         output_of(GIT_PYTHON, "-m", "venv", venv, env={})
         output_of(
-            venv / "bin/pip", "install", f"tfkiln @ git+{ROOT.as_uri()}", env=BUILDING | {"PYTHONPATH": ""}
+            venv / "bin/pip",
+            "install",
+            f"tfkiln @ git+file://localhost{ROOT}",
+            env=BUILDING | {"PYTHONPATH": ""},
         )
         return venv
     output_of(sys.executable, "-m", "venv", "--without-pip", venv)
