@@ -46,7 +46,7 @@ class Signature:
         self.engine = engine
         self._batcher = batcher = Batcher(engine, settings.max_batch_size, settings.assume_independent_rows)
 
-        @serve.batch(max_batch_size=settings.max_batch_size, batch_wait_timeout_s=settings.batch_timeout)
+        @serve.batch(max_batch_size=settings.max_batch_size, batch_wait_timeout_s=settings.batch_timeout)  # type: ignore[misc]
         async def run_batch(requests: list[Arrays]) -> list[Arrays | Error]:
             return await asyncio.to_thread(batcher.run, requests)
 
