@@ -19,7 +19,7 @@ using Repeated = google::protobuf::RepeatedPtrField<Message>;
 /// The names that are taken in one graph or function.
 class Names {
  public:
-  void reserve(std::string name) { suffixes_.try_emplace(std::move(name), 0); }
+  void reserve(const std::string& name) { suffixes_.try_emplace(name, 0); }
   bool is_taken(const std::string& name) const { return suffixes_.contains(name); }
   /// Takes the name, or one like it that is free.
   std::string take(const std::string& wanted);

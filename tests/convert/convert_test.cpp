@@ -249,7 +249,7 @@ TEST(EngineNode, RefusesALaterFormat) {
 }
 
 TEST(Variables, MustAllBeGivenAndFit) {
-  const auto refusal = [](Tensors variables, const std::string& more = "") {
+  const auto refusal = [](const Tensors& variables, const std::string& more = "") {
     return [=] {
       convert_and_build(GraphInMemory{scale_model(true).graph_def + more, variables}, {.device = "cpu"});
     };
