@@ -1,1 +1,1 @@
-tfkiln_test(quantize tfkiln_quantize tfkiln_cpu)
+tfkiln_test(quantize tfkiln_engine)
