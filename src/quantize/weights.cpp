@@ -83,8 +83,10 @@ void balance_windows(const Tensor& wanted, const Tensor& levels) {
   }
   for (std::int64_t feature = 0; feature < features; ++feature) {
     const int sign = totals[feature] > 0 ? 1 : -1;
-    for (float total = std::abs(totals[feature]);
-         total > 0.5F && total < static_cast<float>(wanted.shape()[0]); --total) {
+    const float total = std::abs(totals[feature]);
+    // Weights that are not finite, or beyond the levels, are left as they are.
+    const bool is_mendable = total < static_cast<float>(wanted.shape()[0]);
+    for (int flips = is_mendable ? static_cast<int>(std::ceil(total - 0.5F)) : 0; flips > 0; --flips) {
       std::int64_t worst = feature;
       float most = 0;
       for (std::int64_t at = feature; at < wanted.size(); at += features) {
