@@ -47,17 +47,8 @@ class Generalizer {
       if (!found->second.holds_extents) return false;
       const auto scaling = scaling_of(ours.values<std::int64_t>(), theirs.values<std::int64_t>());
       if (!scaling) return false;
-      if (node.op == "Reshape" && scaling->varying() == 1) {
-        name = constant(name + "/free", scaling->marked(false), ours.shape());
-        continue;
-      }
-      nodes.push_back({"Mul",
-                       {batch, constant(name + "/multiples", scaling->multiples, ours.shape())},
-                       {name + "/varying"}});
-      nodes.push_back({"Add",
-                       {name + "/varying", constant(name + "/fixed", scaling->fixed, ours.shape())},
-                       {name + "/free"}});
-      name += "/free";
+      name = node.op == "Reshape" && scaling->varying() == 1 ? inferred(name, *scaling, ours.shape())
+                                                             : computed(name, *scaling, ours.shape(), nodes);
     }
     return true;
   }
@@ -87,6 +78,18 @@ class Generalizer {
       }
     }
     return scaling;
+  }
+
+  std::string inferred(const std::string& name, const Scaling& scaling, const Shape& shape) {
+    return constant(name + "/free", scaling.marked(false), shape);
+  }
+
+  std::string computed(const std::string& name, const Scaling& scaling, const Shape& shape,
+                       std::vector<Node>& nodes) {
+    const std::string varying = name + "/varying";
+    nodes.push_back({"Mul", {batch, constant(name + "/multiples", scaling.multiples, shape)}, {varying}});
+    nodes.push_back({"Add", {varying, constant(name + "/fixed", scaling.fixed, shape)}, {name + "/free"}});
+    return nodes.back().outputs.front();
   }
 
   std::string constant(std::string name, const Shape& values, const Shape& shape) {
