@@ -118,6 +118,9 @@ class Pool {
 }  // namespace
 
 int available_threads() {
+  // OpenMP reads the affinity mask into one buffer for the whole process.
+  static std::mutex one_at_a_time;
+  const std::scoped_lock lock(one_at_a_time);
   int cores = omp_get_num_procs();
   for (const std::filesystem::path& group : control_groups()) {
     std::ifstream limit(group / "cpu.max");

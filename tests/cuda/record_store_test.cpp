@@ -75,7 +75,9 @@ TEST_F(KernelCache, ProcessesSeeEachOthersEntriesWhole) {
   constexpr std::size_t size = 100'000;
   std::array<pid_t, 8> children{};
   for (char letter = 'a'; pid_t& child : children) {
-    if (++letter, (child = ::fork()) != 0) continue;
+    ++letter;
+    child = ::fork();
+    if (child != 0) continue;
     for (int round = 0; round < 10; ++round) {
       add(std::string(size, letter));
       const std::string found = find().value_or("");
