@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import statistics
 import sys
 import tempfile
 import time
@@ -66,23 +65,25 @@ def _in_python(folder: Path, inputs: Arrays) -> Callable[[], Arrays]:
 
 
 def _compare(
-    call: Callable[[], object], standalone: Callable[[], object], seconds: float
+    call: Callable[[], object], standalone: Callable[[], object], options: argparse.Namespace
 ) -> tuple[float, float]:
-    """In ms: the standalone call's median, and the median of what `call` takes more, turn about."""
+    """In ms: the fastest standalone call, and what the fastest `call` takes more. They take turns."""
+    clock = time.process_time if options.cpu_time else time.perf_counter
 
     def turn(one: Callable[[], object]) -> float:
         times = []
         for _ in range(3):
-            start = time.perf_counter()
+            start = clock()
             one()
-            times.append(time.perf_counter() - start)
+            times.append(clock() - start)
         return 1e3 * min(times)
 
     pairs: list[tuple[float, float]] = []
-    end = time.perf_counter() + seconds
-    while len(pairs) < 5 or time.perf_counter() < end:
+    end = time.perf_counter() + options.seconds
+    while len(pairs) < 3 or time.perf_counter() < end:
         pairs.append((turn(standalone), turn(call)))
-    return statistics.median(a for a, _ in pairs), statistics.median(b - a for a, b in pairs)
+    alone, inside = (min(times) for times in zip(*pairs, strict=True))
+    return alone, inside - alone
 
 
 def _measure(name: str, folder: Path, output: Path, options: argparse.Namespace) -> bool:
@@ -102,7 +103,7 @@ def _measure(name: str, folder: Path, output: Path, options: argparse.Namespace)
         call = load(output, inputs)
         error = error_of({key: np.asarray(value) for key, value in call().items()}, expected)
         is_right &= error <= TOLERANCES[options.precision] and bool(trt.counters())
-        alone, more = _compare(call, lambda: engine(inputs), options.seconds)
+        alone, more = _compare(call, lambda: engine(inputs), options)
         print(
             f"  {loader:8} {alone:8.2f} ms alone, {more:+.3f} ms ({more / alone:+.1%}), error {error:.1e}",
             flush=True,
@@ -122,6 +123,7 @@ def main() -> int:
     parser.add_argument("--precision", choices=TOLERANCES, default="fp32")
     parser.add_argument("--threads", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=2, help="how long to time each loader for")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, with --threads 1")
     options = parser.parse_args()
     make_missing([name for name in options.models if name != _LARGE], options.folder, None)
     are_right = []
