@@ -42,6 +42,11 @@ std::vector<ir::NodeId> makers_of_input(const ir::Graph& graph, ir::NodeId produ
   return makers;
 }
 
+bool reads_grouped_conv(const ir::Graph& graph, ir::NodeId product) {
+  return std::ranges::any_of(makers_of_input(graph, product),
+                             [&](ir::NodeId id) { return is_grouped(graph[id]); });
+}
+
 }  // namespace
 
 bool gains_from_8_bits(const Target& target, const ir::Graph& graph, ir::NodeId product) {
@@ -52,16 +57,20 @@ bool gains_from_8_bits(const Target& target, const ir::Graph& graph, ir::NodeId 
       channels < 32 || features % 8 != 0) {
     return false;
   }
-  // In halves, the products around a depthwise convolution share its kernel.
+  // In halves, the products around a depthwise convolution share its kernel, and a lone layer after that
+  // gains nothing.
   const std::vector<ir::NodeId> makers = makers_of_input(graph, product);
-  const auto any_maker = [&](const auto& test) {
-    return std::ranges::any_of(makers, [&](ir::NodeId id) { return test(graph[id]); });
+
+  const auto ends_such_a_kernel = [&](ir::NodeId id) {
+    return is_product(graph[id]) && reads_grouped_conv(graph, id);
   };
-  if (any_maker(is_grouped) || feeds_grouped_conv(graph, product)) return false;
+  if (reads_grouped_conv(graph, product) || feeds_grouped_conv(graph, product) ||
+      std::ranges::any_of(makers, ends_such_a_kernel))
+    return false;
   // Quantising is free in another product's epilogue. Elsewhere it takes a pass, or keeps a norm from being
   // folded into its neighbours, which only a product of many microseconds repays.
-  const bool takes_a_pass =
-      any_maker([](const ir::Node& maker) { return maker.is<ir::Reduce>() || maker.is<ir::Input>(); });
+  const bool takes_a_pass = std::ranges::any_of(
+      makers, [&](ir::NodeId id) { return graph[id].is<ir::Reduce>() || graph[id].is<ir::Input>(); });
   const std::int64_t depth = filter.size() / features;
   const double flops = 2.0 * static_cast<double>(node.type.size()) * static_cast<double>(depth);
   return !takes_a_pass || (flops > 8e7 * target.multiprocessors && features * (depth / channels) >= 512);

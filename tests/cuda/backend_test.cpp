@@ -6,8 +6,10 @@
 
 #include "cuda/cases.h"
 #include "cuda/codegen/nvrtc.h"
+#include "cuda/eight_bit.h"
 #include "cuda/gpu.h"
 #include "cuda/layout.h"
+#include "cuda/net.h"
 #include "cuda/repertoire.h"
 #include "cuda/tasks/tasks.h"
 #include "ir/text.h"
@@ -42,6 +44,31 @@ TEST(Layout, NarrowsAroundProductsButNotWhereAMaskReaches) {
   std::vector<DType> stored;
   for (const passes::Group& group : layout.groups()) stored.push_back(layout.storage(group.output));
   EXPECT_THAT(stored, ::testing::ElementsAre(DType::float16, DType::float32, DType::float16, DType::float32));
+}
+
+/// For each product in order, whether it would run in INT8.
+std::string gains_of(const ir::Graph& graph) {
+  cuda::Target target = hopper;
+  target.precision = Precision::int8;
+  std::string gains;
+  for (ir::NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    const auto* conv = graph[id].as<ir::Conv>();
+    if (graph[id].is<ir::Dot>() || (conv != nullptr && conv->groups == 1))
+      gains += cuda::gains_from_8_bits(target, graph, id) ? "8" : "-";
+  }
+  return gains;
+}
+
+TEST(Planning, LeavesInHalvesWhatIsFasterSo) {
+  Net mobile;
+  const Value wide = mobile.conv(mobile.conv(mobile.input({1, 8, 8, 32}), 32), 96);
+  const Value head = mobile.conv(mobile.conv(mobile.depthwise(wide, 3, 1), 32), 64);
+  EXPECT_EQ(gains_of(mobile.finish({mobile.conv(head, 64)})), "----8");
+  for (const auto& [rows, expected] : {std::pair{128, "-8"}, {16384, "88"}}) {
+    Net encoder;
+    const Value hidden = encoder.dense(encoder.normalize(encoder.input({rows, 512})), 1024);
+    EXPECT_EQ(gains_of(encoder.finish({encoder.dense(hidden, 512)})), expected);
+  }
 }
 
 TEST(Planning, CompilesRandomGraphs) {

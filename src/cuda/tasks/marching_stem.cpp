@@ -58,10 +58,12 @@ class MarchingPlanner {
                        fetches = ceil_div(stride * pairs, 128);
     const std::int64_t registers =
         4 * steps_ + tiling.columns * 3 / 4 + 2 * fetches * stem_.conv.channels + 36;
+    // compute-sanitizer takes an operand whose halves overlap to be as long as both, hence the margin.
+    const std::int64_t margin = 16 * tiling.columns;
     Grid& grid = tiling.grid;
     grid = {.blocks = window_.images * tiles_y(tiling) * tiles_x(tiling),
             .threads = 128,
-            .shared_bytes = (lead + 2) * stride * 32 * pairs};
+            .shared_bytes = (lead + 2) * stride * 32 * pairs + margin};
     grid.resident = std::min(target.shared_bytes / (grid.shared_bytes + 1024), 512 / registers);
     if (grid.resident < 2) return false;
     const std::int64_t turns = ceil_div(grid.blocks, target.multiprocessors),
