@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tfkiln
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from tfkiln import tensorflow as trt
 
 from bench.measure import TOLERANCES, error_of
@@ -49,13 +50,16 @@ def _make_large(folder: Path) -> None:
 
 
 def _in_session(folder: Path, inputs: Arrays) -> Callable[[], Arrays]:
-    """Loads and calls as TensorFlow Serving does."""
+    """Loads as TensorFlow Serving does, and like it calls the session with no Python between."""
     with tf.Graph().as_default():
         session = tf.compat.v1.Session()
         ports = tf.compat.v1.saved_model.load(session, ["serve"], str(folder)).signature_def[_SIGNATURE]
-    fetches = {key: session.graph.get_tensor_by_name(port.name) for key, port in ports.outputs.items()}
-    feeds = {session.graph.get_tensor_by_name(ports.inputs[key].name): value for key, value in inputs.items()}
-    return lambda: session.run(fetches, feeds)
+    keys = list(ports.outputs)
+    names = CallableOptions(
+        feed=[ports.inputs[key].name for key in inputs], fetch=[ports.outputs[key].name for key in keys]
+    )
+    run = session._make_callable_from_options(names)
+    return lambda: dict(zip(keys, run(*inputs.values()), strict=True))
 
 
 def _in_python(folder: Path, inputs: Arrays) -> Callable[[], Arrays]:

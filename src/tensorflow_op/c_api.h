@@ -59,7 +59,6 @@ using Deallocator = void(void* data, std::size_t length, void* argument);
   F(const char*, Message, const Status*)                                                                  \
   F(Buffer*, NewBuffer)                                                                                   \
   F(void, DeleteBuffer, Buffer*)                                                                          \
-  F(void, Log, int, const char*, ...)                                                                     \
   F(Value*, NewTensor, int, const std::int64_t*, int, void*, std::size_t, Deallocator*, void*)            \
   F(void, DeleteTensor, Value*)                                                                           \
   F(int, NumDims, const Value*)                                                                           \

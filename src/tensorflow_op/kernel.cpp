@@ -11,10 +11,8 @@
 namespace tfkiln::tensorflow {
 namespace {
 
-void log_warning(const std::string& message) {
-  constexpr int warning = 1;
-  api().Log(warning, "%s", message.c_str());
-}
+/// Not through TF_Log, which later releases of TensorFlow lack.
+void log_warning(const std::string& message) { std::fprintf(stderr, "%s\n", message.c_str()); }
 
 class Kernel {
  public:
