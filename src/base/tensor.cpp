@@ -44,9 +44,13 @@ std::shared_ptr<void> allocate(DType dtype, const Shape& shape, std::int64_t cou
     const auto strings = std::make_shared<std::vector<std::string>>(count);
     return {strings, strings->data()};
   }
-  static constexpr std::align_val_t alignment{64};
-  return {::operator new(count * size_of(dtype), alignment),
-          [](void* data) { ::operator delete(data, alignment); }};
+  // Aligned by hand: glibc does not reuse a freed aligned block for the next, and so creeps through the heap.
+  constexpr std::size_t alignment = 64;
+  const std::size_t bytes = count * size_of(dtype);
+  std::size_t room = bytes + alignment;
+  void* block = ::operator new(room);
+  void* data = block;
+  return {std::align(alignment, bytes, data, room), [block](void*) { ::operator delete(block); }};
 } catch (const std::bad_alloc&) {
   fail<InputError>("a tensor of {}{} does not fit in memory", dtype, to_string(shape));
 }

@@ -82,7 +82,7 @@ TensorRange range_from(const std::string& name, const Json& json) {
 Recipe recipe_from(const Json& json) {
   Recipe recipe{.precision = named<Precision>(precision_names, json.at("precision")),
                 .unmatched = json.at("unmatched"),
-                .input_shapes = json.at("input_shapes")};
+                .input_shapes = json.value("input_shapes", decltype(Recipe::input_shapes)())};
   for (const auto& [name, range] : json.at("ranges").items()) recipe.ranges[name] = range_from(name, range);
   for (const auto& [name, lift] : json.at("lifted").items())
     recipe.lifted[name] = named<Lift>(lift_names, lift);

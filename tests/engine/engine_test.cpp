@@ -117,8 +117,8 @@ TEST_F(EngineTest, RefusesAFileChangedAnywhere) {
 
 TEST_F(EngineTest, SaysWhenAFileIsFromALaterRelease) {
   std::string bytes = saved_bytes();
-  bytes[8] = 2;
-  EXPECT_THAT([&] { load_bytes(bytes); }, ThrowsMessage<FileError>(HasSubstr("format version 2")));
+  bytes[8] = 99;
+  EXPECT_THAT([&] { load_bytes(bytes); }, ThrowsMessage<FileError>(HasSubstr("format version 99")));
 }
 
 TEST_F(EngineTest, ServesManyThreadsWhileItPlansAndSaves) {

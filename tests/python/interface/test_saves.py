@@ -26,8 +26,8 @@ except tfkiln.FileError as error:
 SAVES = {
     "engine": 'engine.save("saved")',
     "calibration": 'engine.save_calibration("saved")',
-    "ONNX": 'engine.export_onnx("saved")',
-    "ONNX with external data": 'engine.export_onnx("saved", external_data=True)',
+    "ONNX": 'engine.export_onnx("saved", inputs={"x": x})',
+    "ONNX with external data": 'engine.export_onnx("saved", inputs={"x": x}, external_data=True)',
 }
 
 
