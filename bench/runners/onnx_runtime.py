@@ -5,9 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import onnx
 import onnxruntime
 
+import onnx
 from bench.runners import Job, Runner
 from bench.seeded import Arrays
 

@@ -14,7 +14,8 @@ WeightStore::Weights WeightStore::provide(const Device& device, std::span<const 
   std::int64_t bytes = 0;
   for (const Pointer& pointer : pointers) {
     const std::string& key = pointer.weight->key;
-    if (weights.contains(key) || (weights[key] = resident_[key].memory.lock())) continue;
+    const auto [entry, is_new] = weights.try_emplace(key, resident_[key].memory.lock());
+    if (!is_new || entry->second) continue;
     resident_[key].bytes = pointer.bytes;
     missing.emplace_back(pointer.weight.get(), bytes);
     bytes += round_up(pointer.bytes, memory_alignment);

@@ -102,7 +102,8 @@ class AttentionPlanner {
     const std::int64_t per_key = (tiling.is_resident ? 5 : 7) + (tiling.bias_width == 1 ? 1 : 0);
     const std::int64_t work =
         ceil_div(keys_, tiling.span) * (runs * (per_key * tiling.span + 100) + 2 * tiling.span) + 200 * runs;
-    tiling.cycles = static_cast<double>(1500 + turns * work + ceil_div(turns, together) * (1500 + work / 2));
+    const std::int64_t waiting = ceil_div(turns, together) * (1500 + work / 2);
+    tiling.cycles = static_cast<double>(1500 + turns * work + waiting);
     return true;
   }
 
