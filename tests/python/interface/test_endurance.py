@@ -1,5 +1,6 @@
 """What a server meets sooner or later, on each device."""
 
+import ctypes
 import os
 from pathlib import Path
 
@@ -17,6 +18,20 @@ on_gpu = pytest.mark.parametrize("device", ["cuda"], indirect=True)
 
 def host_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+class HeapCounts(ctypes.Structure):
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+
+def heap_bytes():
+    """What malloc has handed out. Blocks of many sizes also touch the holes that earlier tests left, which
+    would count as resident memory."""
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = HeapCounts
+    mapped, in_arenas = 4, 7
+    counts = mallinfo2().counts
+    return counts[mapped] + counts[in_arenas]
 
 
 def growth(call, count, used=host_bytes):
@@ -63,13 +78,13 @@ def test_failures_and_host_code_leave_memory_flat(write, device):
         with pytest.raises(tfkiln.InputError):
             engine(invalid)
 
-    assert growth(call, 5000) < MIB / 2
+    assert growth(call, 5000, heap_bytes) < MIB / 2
 
 
 def test_ever_new_shapes_leave_memory_flat(write):
     engine = tfkiln.build(write(tiny_models.affine()), device="cpu")
     batches = iter(range(1, 10_000))
-    assert growth(lambda: engine(np.ones((next(batches), 2), np.float32)), 2000) < MIB
+    assert growth(lambda: engine(np.ones((next(batches), 2), np.float32)), 2000, heap_bytes) < MIB
 
 
 INDEXED = {
